@@ -1,0 +1,12 @@
+from . import ablation as ablation
+from . import caz as caz
+from . import checkpoint as checkpoint
+from . import errors as errors
+from . import jlens as jlens
+from . import miniature as miniature
+from . import panel as panel
+from . import resampling as resampling
+from . import seams as seams
+from .extraction import extract as extract
+from .model import Model as Model
+from .model import load_model as load_model

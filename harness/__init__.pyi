@@ -1,0 +1,5 @@
+from .analysis import Analysis as Analysis
+from .analysis import Context as Context
+from .analysis import Measure as Measure
+from .analysis import Result as Result
+from .analysis import Scope as Scope

@@ -1,0 +1,141 @@
+"""What an analysis declares, is given, and returns. The built-in ones and a user's own are alike.
+
+A declaration is read by every command, so its module imports nothing heavy at the top.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from harness.data.samples import Corpus, Pair
+from harness.study import ConceptSpec, CorpusSpec
+from harness.work.unit import Stored, Unit, Weights
+from prereg.attempt import Findings
+from prereg.canonical import Frozen
+from prereg.measures import Measure as Measure
+from prereg.plan import SealedModel
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What is known of a study before it runs. Mappings are in the order of their keys."""
+
+    models: Mapping[str, SealedModel]
+    """Only the models that the analysis applies to."""
+    concepts: Mapping[str, ConceptSpec]
+    corpus: CorpusSpec | None
+    analyses: Mapping[str, "Analysis"]
+    seed: int
+
+
+@dataclass
+class Result:
+    """Names leave out the analysis's own: `gpt2.sentiment.peak`. Numpy values and NaN are fine."""
+
+    measures: dict[str, Any] = field(default_factory=dict)
+    """Exactly the declared measures; None or NaN where one is undefined."""
+    curves: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    controls: dict[tuple[str, str], tuple[float, float]] = field(default_factory=dict)
+    """(model, what is checked) → (error, tolerance)."""
+    artifacts: dict[str, Stored | Path] = field(default_factory=dict)
+    """Files for MLflow, by their path there."""
+    checksums: dict[str, Stored] = field(default_factory=dict)
+    """Results that are too large even for MLflow."""
+    shared: dict[str, Any] = field(default_factory=dict)
+    """For the analyses that need this one. It is not recorded."""
+
+
+@dataclass(frozen=True)
+class Context(Scope):
+    """A scope with its data, and the means to compute."""
+
+    pairs: Mapping[str, Sequence[Pair]]
+    """By concept."""
+    documents: Mapping[str, Corpus]
+    """By model."""
+    weights: Mapping[str, Weights]
+    files: Mapping[str, Path]
+    """The analysis's `files()`, on disk."""
+    results: Mapping[str, Result]
+    """Of the analyses that it needs."""
+    compute: Callable[[str, Sequence[Unit]], list[Stored]]
+    """Runs the units that are not cached, under a title, and returns all results in order."""
+    scratch: Path
+    """A folder for artifacts that are not a unit's result."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    operations: float = 0
+    """Floating-point operations in matrix products."""
+    memory: float = 0
+    """The least working memory in bytes, besides the weights."""
+    disk: float = 0
+
+
+@dataclass(frozen=True)
+class Drawing:
+    name: str
+    caption: str
+    figure: "Figure"
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What figures are drawn from. It all comes from the record."""
+
+    measures: Mapping[str, Any]
+    """The analysis's own, named as in `Result`."""
+    findings: Findings
+    windows: Mapping[str, Mapping[str, tuple[float, float]]]
+    """Measure → prediction → the range of that measure that supports the prediction."""
+
+
+class Analysis(Frozen):
+    """Its fields are its parameters: typed, set under `analyses.NAME`, and sealed."""
+
+    version: ClassVar[int] = 1
+    """Raise it whenever the same inputs would give another result."""
+    reads: ClassVar[tuple[Literal["concepts", "corpus"], ...]] = ()
+
+    models: list[str] | None = None
+    """The keys of the models to analyse; by default all that its needs cover."""
+
+    def needs(self) -> Sequence[str]:
+        """The analyses whose results it reads."""
+        return ()
+
+    def files(self) -> Mapping[str, str]:
+        """Files that it reads, by role: paths, URLs or `hf://` addresses. Their content is sealed,
+        so the field that holds a location is declared with `Field(exclude=True)`."""
+        return {}
+
+    @abstractmethod
+    def measures(self, scope: Scope) -> Iterable[Measure]:
+        """All that it will measure. Raises `InputError` if the parameters do not fit the scope."""
+
+    @abstractmethod
+    def run(self, context: Context) -> Result:
+        """Heavy work goes through `context.compute`, which makes it resumable and reusable."""
+
+    def small(self) -> Self:
+        """The same analysis at the size of a rehearsal."""
+        return self
+
+    def cost(self, scope: Scope, model: str, pair_tokens: int) -> Cost:
+        """Its cost on one model, where the pairs of all concepts have `pair_tokens` tokens."""
+        return Cost()
+
+    def method(self, scope: Scope) -> str:
+        """A few sentences for the report's methods paragraph."""
+        return ""
+
+    def figures(self, scope: Scope, shown: Shown) -> Iterable[Drawing]:
+        return ()

@@ -1,0 +1,91 @@
+"""A study file, typed. Unknown keys are errors."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import ByteSize, Field, StringConstraints
+
+from prereg.canonical import Frozen
+from prereg.plan import About, Holm
+from prereg.prediction import Prediction
+
+Key = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", max_length=64)]
+Seed = Annotated[int, Field(ge=0, lt=2**53)]
+Replicates = Annotated[int, Field(ge=20, le=100_000)]
+
+
+class ModelSpec(Frozen):
+    name: str
+    """A Hub id or a folder."""
+    revision: str | None = None
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    family: str | None = None
+    base: Key | None = None
+
+
+class Source(Frozen):
+    """Where data is. None of this is sealed: the content that it leads to is."""
+
+    path: str
+    """A file, a folder, a URL or a Hub data set."""
+    subset: str | None = None
+    split: str | None = None
+    revision: str | None = None
+
+
+class ConceptSpec(Source):
+    pairs: int | None = Field(None, ge=2)
+    """How many pairs to draw; all of them by default."""
+    sample: Literal["topics", "first"] = "topics"
+    seed: Seed = 42
+    fresh: bool = False
+    """Draw only pairs that this workspace has not used."""
+    words: list[str] = []
+    """Words that express the concept, for P4 and P6."""
+    abstraction: float | None = None
+    """Its rank on a scale of abstraction, for P3."""
+
+
+class CorpusSpec(Source):
+    tokens: int = Field(256, ge=2)
+    fit: int = Field(200, ge=1)
+    eval: int = Field(100, ge=0)
+    seed: Seed = 42
+    unit: Literal["article", "document"] = "article"
+    """The independent unit, in which the splits are disjoint and which the bootstrap draws."""
+    fresh: bool = False
+    """Draw only text that this workspace has not used."""
+
+
+class Runtime(Frozen):
+    device: str = "auto"
+    memory: ByteSize | None = None
+    """The working memory of one unit, besides the weights; by default a share of what is free."""
+    cache: Path = Path(".harness/cache")
+
+
+class Tracking(Frozen):
+    uri: str | None = None
+    """An MLflow server; by default MLFLOW_TRACKING_URI, or else the workspace's mlflow.db."""
+
+
+class Timestamping(Frozen):
+    url: str | None = None
+    """An RFC 3161 authority. Nothing is sent anywhere without one."""
+    certificate: Path | None = None
+    """The authority's root certificate, in PEM."""
+
+
+class Study(Frozen):
+    study: About
+    seed: Seed = 42
+    models: dict[Key, ModelSpec] = {}
+    concepts: dict[Key, ConceptSpec] = {}
+    corpus: CorpusSpec | None = None
+    analyses: dict[Key, dict[str, Any]] = Field(min_length=1)
+    predictions: dict[Key, Prediction] = {}
+    holm: dict[Key, Holm] = {}
+    runtime: Runtime = Runtime()
+    executor: dict[str, Any] = {"kind": "local"}
+    tracking: Tracking = Tracking()
+    timestamp: Timestamping = Timestamping()

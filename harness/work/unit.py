@@ -1,0 +1,67 @@
+"""A work unit: one call whose result is stored under a hash of all that determines it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import analyses
+
+Output = Mapping[str, Any]
+"""What a unit returns: numpy arrays and JSON values, by name. NaN is allowed in both."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Which model to load. `identity` and `dtype` enter a unit's key; the location does not."""
+
+    location: str
+    revision: str | None
+    identity: str
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Worker:
+    """What the process that runs a unit lends to it."""
+
+    device: str
+    memory: int
+    """Bytes of working memory, besides the weights."""
+    load: "Callable[[], analyses.Model]"
+
+    @property
+    def model(self) -> "analyses.Model":
+        """The unit's model. It is loaded on first use, and kept for the next unit."""
+        return self.load()
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A unit's result in the cache. It can be another unit's input."""
+
+    key: str
+    path: Path
+    sha256: str
+
+    def __getitem__(self, name: str) -> Any:
+        """One array or JSON value of the result."""
+        raise NotImplementedError
+
+    def lazy(self, name: str) -> Any:
+        """An array that reads from disk only the part that is sliced."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Unit:
+    function: Callable[..., Output]
+    """A module-level function, called as `function(worker, **inputs)`."""
+    version: int
+    """The method version of the analysis that it belongs to."""
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values, pydantic models, numpy arrays and `Stored` results, in any nesting."""
+    weights: Weights | None = None
+    label: str = ""
+    """Starts the message of an error that the unit raises. Not part of its key."""

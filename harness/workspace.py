@@ -1,0 +1,45 @@
+"""The folder that a command runs in, and where things are kept inside it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from prereg.errors import InputError
+
+STUDY_NAME = re.compile(r"\w[\w-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @property
+    def registry(self) -> Path:
+        return self.root / "registry"
+
+    @property
+    def store(self) -> Path:
+        return self.root / "mlflow.db"
+
+    @property
+    def state(self) -> Path:
+        """All that belongs to this machine: locks, the cache, artifacts. Git ignores it."""
+        folder = self.root / ".harness"
+        if not (folder / ".gitignore").exists():
+            folder.mkdir(exist_ok=True)
+            (folder / ".gitignore").write_text("*\n", encoding="utf-8")
+        return folder
+
+    def record_folder(self, name: str) -> Path:
+        return self.registry / checked_name(name)
+
+    def study_file(self, name: str) -> Path:
+        return self.root / "conf" / "exp" / f"{checked_name(name)}.yaml"
+
+
+def checked_name(name: str) -> str:
+    if not STUDY_NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} cannot name a study: use up to 64 letters, digits, underscores and hyphens."
+        )
+    return name

@@ -1,0 +1,1 @@
+"""Plans, seals, rules, verdicts and the record that holds them."""

@@ -1,0 +1,30 @@
+"""One spelling for every value, so that equal meanings hash equally."""
+
+import hashlib
+from typing import Any
+
+import rfc8785
+from pydantic import BaseModel, ConfigDict
+
+
+class Frozen(BaseModel):
+    """A typed, immutable value that refuses unknown fields and non-finite numbers."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        # Most commands validate a few models only; building them all would slow every start.
+        defer_build=True,
+    )
+
+
+def canonical_json(value: Any) -> bytes:
+    """RFC 8785 JSON."""
+    return rfc8785.dumps(value.model_dump(mode="json") if isinstance(value, BaseModel) else value)
+
+
+def digest(value: Any) -> str:
+    """SHA-256 of the canonical JSON."""
+    return hashlib.sha256(canonical_json(value)).hexdigest()

@@ -1,0 +1,117 @@
+"""The plan: all that decides a study's results, and nothing else.
+
+Each input has the fields that its author declared, and under `resolved` what they came to: a
+commit, the hash of some content, the items drawn. The declared fields can be compared with a study
+file offline; the resolved ones need the models and the data.
+"""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from prereg.canonical import Frozen, digest
+from prereg.prediction import Prediction
+
+Item = str
+"""The hash of a text, or `hash:start-end` for a span of its characters."""
+
+
+class About(Frozen):
+    title: str
+    authors: list[str] = []
+    description: str = ""
+
+
+class Checkpoint(Frozen):
+    revision: str
+    """The Hub commit, or the hash of a folder's content."""
+    weights: str
+    """Identifies the weights alone, wherever they are kept."""
+    architecture: str
+    layers: int
+    width: int
+    vocabulary: int
+    parameters: int
+    attention: Literal["MHA", "GQA"]
+
+
+class SealedModel(Frozen):
+    name: str | None
+    """The Hub id; None for a folder, whose location means nothing."""
+    dtype: str
+    family: str | None = None
+    """For comparisons between families; the architecture where none is given."""
+    base: str | None = None
+    """For an instruction-tuned model, the key of its base model."""
+    resolved: Checkpoint
+
+
+class Draw(Frozen):
+    """The part of a data source that a study uses."""
+
+    content: str
+    """SHA-256 of all that was drawn, in order, with labels and units."""
+    items: list[Item]
+    units: int
+    """How many independent units (topics, articles or documents) they come from."""
+    skipped: list[Item] = []
+    """Items passed over because the workspace had used them; with them the draw repeats."""
+
+
+class SealedConcept(Frozen):
+    declared: dict[str, JsonValue]
+    resolved: Draw
+
+
+class SealedCorpus(Frozen):
+    declared: dict[str, JsonValue]
+    resolved: dict[str, Draw]
+    """By model, since documents are windows of tokens."""
+
+
+class SealedAnalysis(Frozen):
+    parameters: dict[str, JsonValue]
+    version: int
+    models: list[str]
+    reads: list[Literal["concepts", "corpus"]]
+    needs: list[str]
+    """Every analysis that this one rests on, directly or not."""
+    files: dict[str, str] = {}
+    """SHA-256 of the files it depends on, by role: a user's source, a published lens."""
+
+
+class Holm(Frozen):
+    """P-values that are corrected together. Rules read them as `holm.FAMILY.MEMBER`."""
+
+    members: dict[str, str]
+    """The measure that holds each member's p-value."""
+
+
+class Exposure(Frozen):
+    """Results that the workspace had shown before the seal, on the same weights and items."""
+
+    analysis: str
+    model: str
+    study: str
+    time: str
+    shared_items: int
+    evidence: list[str]
+
+
+class Plan(Frozen):
+    format: Literal[1] = 1
+    study: About
+    seed: int
+    models: dict[str, SealedModel]
+    concepts: dict[str, SealedConcept] = {}
+    corpus: SealedCorpus | None = None
+    analyses: dict[str, SealedAnalysis]
+    predictions: dict[str, Prediction]
+    holm: dict[str, Holm] = {}
+    prior_exposure: list[Exposure] = []
+    amends: str | None = None
+    """The seal before this one."""
+
+    @property
+    def seal(self) -> str:
+        return digest(self)
