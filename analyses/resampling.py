@@ -42,3 +42,16 @@ def stability_interval(draws: ArrayLike, percent: int = 95) -> tuple[int, int]:
     held = np.searchsorted(values, highs, "right") - np.searchsorted(values, lows, "left")
     best = np.lexsort((lows, -held, highs - lows))[0]
     return int(lows[best]), int(highs[best])
+
+
+def split(units: ArrayLike, held_out: float, rng: np.random.Generator) -> NDArray[np.bool_] | None:
+    """Marks the items of a random share of the units, or None if there are too few units.
+
+    Each side gets at least two units, so that it has a variance.
+    """
+    names, unit_of_item = np.unique(np.asarray(units), return_inverse=True)
+    if len(names) < MIN_UNITS:
+        return None
+    count = np.clip(round(held_out * len(names)), 2, len(names) - 2)
+    marked: NDArray[np.bool_] = (rng.permutation(len(names)) < count)[unit_of_item]
+    return marked

@@ -1,0 +1,6 @@
+# @package _global_
+models:
+  pythia_12b:
+    name: EleutherAI/pythia-12b
+    family: pythia
+    dtype: bfloat16

@@ -1,0 +1,5 @@
+# @package _global_
+models:
+  pythia_1_4b:
+    name: EleutherAI/pythia-1.4b
+    family: pythia

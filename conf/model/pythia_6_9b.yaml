@@ -1,0 +1,6 @@
+# @package _global_
+models:
+  pythia_6_9b:
+    name: EleutherAI/pythia-6.9b
+    family: pythia
+    dtype: bfloat16
