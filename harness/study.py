@@ -79,12 +79,16 @@ class Timestamping(Frozen):
 class Study(Frozen):
     study: About
     seed: Seed = 42
+    fresh: bool = False
+    """Draw, for every concept and the corpus, only items that this workspace has not used."""
     models: dict[Key, ModelSpec] = {}
     concepts: dict[Key, ConceptSpec] = {}
     corpus: CorpusSpec | None = None
     analyses: dict[Key, dict[str, Any]] = Field(min_length=1)
     predictions: dict[Key, Prediction] = {}
     holm: dict[Key, Holm] = {}
+    vars: dict[str, Any] = {}
+    """Values that other fields refer to, as `${vars.NAME}`."""
     runtime: Runtime = Runtime()
     executor: dict[str, Any] = {"kind": "local"}
     tracking: Tracking = Tracking()

@@ -5,7 +5,7 @@ commit, the hash of some content, the items drawn. The declared fields can be co
 file offline; the resolved ones need the models and the data.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import JsonValue
 
@@ -14,6 +14,9 @@ from prereg.prediction import Prediction
 
 Item = str
 """The hash of a text, or `hash:start-end` for a span of its characters."""
+
+SOURCE = "source"
+"""The role of the file that defines a user's analysis; `source.NAME` for a module it imports."""
 
 
 class About(Frozen):
@@ -115,3 +118,23 @@ class Plan(Frozen):
     @property
     def seal(self) -> str:
         return digest(self)
+
+    def meaning(self) -> dict[str, Any]:
+        """All but its history: what a study has to match in order to run under this seal."""
+        return self.model_dump(mode="json", exclude={"prior_exposure", "amends"})
+
+    def computation(self) -> tuple[object, ...]:
+        """All that decides the measures."""
+        return self.seed, self.models, self.concepts, self.corpus, self.analyses
+
+    def rests_on(self, measure: str, analysis: str, model: str) -> bool:
+        """Whether a measure depends on what an analysis finds on a model."""
+        owner, subject, *_ = [*measure.split("."), ""]
+        if owner == "holm":
+            members = self.holm[subject].members.values()
+            return any(self.rests_on(member, analysis, model) for member in members)
+        if analysis != owner and analysis not in self.analyses[owner].needs:
+            return False
+        if model and subject in self.models:
+            return model in (subject, self.models[subject].base)
+        return True
