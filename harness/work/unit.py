@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import analyses
+    from harness.work.storage import LazyArray
 
 Output = Mapping[str, Any]
 """What a unit returns: numpy arrays and JSON values, by name. NaN is allowed in both."""
@@ -47,11 +48,15 @@ class Stored:
 
     def __getitem__(self, name: str) -> Any:
         """One array or JSON value of the result."""
-        raise NotImplementedError
+        from harness.work import storage
 
-    def lazy(self, name: str) -> Any:
+        return storage.read(self.path, name)
+
+    def lazy(self, name: str) -> "LazyArray":
         """An array that reads from disk only the part that is sliced."""
-        raise NotImplementedError
+        from harness.work import storage
+
+        return storage.LazyArray(self.path, name)
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,8 @@ class Unit:
     version: int
     """The method version of the analysis that it belongs to."""
     inputs: Mapping[str, Any] = field(default_factory=dict)
-    """JSON values, pydantic models, numpy arrays and `Stored` results, in any nesting."""
+    """JSON values, pydantic models, dataclasses, numpy arrays, `Stored` results and the paths of
+    files, in any nesting. The last two enter the key by what they hold."""
     weights: Weights | None = None
     label: str = ""
     """Starts the message of an error that the unit raises. Not part of its key."""

@@ -1,0 +1,131 @@
+"""The results of work units, each at KEY/CHECKSUM.safetensors.
+
+A result arrives by the renaming of a folder, which is atomic and fails if another process was
+first. So writers need no lock, and everyone goes on with the same bytes.
+"""
+
+import errno
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from safetensors import SafetensorError
+
+from harness.work import storage
+from harness.work.errors import WorkError
+from harness.work.unit import Output, Stored
+from prereg.canonical import Frozen
+
+RESULT = re.compile(r"[0-9a-f]{64}\.safetensors")
+PARTIAL = ".partial-"
+ORIGIN = "origin.json"
+
+
+class Origin(Frozen):
+    """What a result came from. It serves listings only, and decides nothing."""
+
+    function: str = "unknown"
+    model: str = ""
+    identity: str = ""
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: Path
+
+    def get(self, key: str) -> Stored | None:
+        """The result, if it is there and has the checksum that it was stored with."""
+        for path in results_in(self.folder / key):
+            with suppress(FileNotFoundError):
+                if storage.checksum(path) == path.stem:
+                    _mark_used(path)
+                    return Stored(key, path, path.stem)
+        return None
+
+    def store(self, key: str, output: Output, origin: Origin) -> Stored:
+        """Keeps a result durably. If another process has just kept one, returns that instead."""
+        partial = self.folder / f"{PARTIAL}{uuid4().hex}"
+        try:
+            return self._publish(_write(partial, output, origin), key)
+        except (OSError, SafetensorError) as error:
+            raise self._unwritable(error) from error
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    @contextmanager
+    def held(self, *, alone: bool = False) -> Iterator[None]:
+        """Studies hold the cache together. Pruning holds it alone, or gets `BlockingIOError`."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock = (self.folder / ".in-use").open("a+b")
+        except OSError as error:
+            raise self._unwritable(error) from error
+        with lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+            yield
+
+    def _publish(self, written: Path, key: str) -> Stored:
+        entry = self.folder / key
+        try:
+            written.parent.rename(entry)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            if earlier := self.get(key):
+                return earlier
+            written.replace(entry / written.name)
+            _remove_damaged(entry)
+            _sync(entry)
+        _sync(entry.parent)
+        return Stored(key, entry / written.name, written.stem)
+
+    def _unwritable(self, error: Exception) -> WorkError:
+        return WorkError(
+            f"Cannot write to the cache at {self.folder}: {error}. Finished units are kept. Make "
+            "room (`python -m harness cache` shows what it holds) or set runtime.cache, and run "
+            "again."
+        )
+
+
+def results_in(entry: Path) -> list[Path]:
+    return sorted(path for path in entry.glob("*") if RESULT.fullmatch(path.name))
+
+
+def _write(partial: Path, output: Output, origin: Origin) -> Path:
+    partial.mkdir(parents=True)
+    (partial / ORIGIN).write_text(origin.model_dump_json(), encoding="utf-8")
+    path = partial / "result"
+    storage.write(path, output)
+    # safetensors writes a private file; the umask should say who else may use the cache.
+    path.chmod(partial.stat().st_mode & 0o666)
+    _sync(path)
+    path = path.rename(partial / f"{storage.checksum(path)}.safetensors")
+    _sync(partial)
+    return path
+
+
+def _remove_damaged(entry: Path) -> None:
+    for path in results_in(entry):
+        with suppress(FileNotFoundError):
+            if storage.checksum(path) != path.stem:
+                path.unlink()
+
+
+def _mark_used(path: Path) -> None:
+    # Another user's result can be read though it cannot be touched.
+    with suppress(PermissionError):
+        os.utime(path)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,72 @@
+"""How far a batch of units has got. It shows counts and times, never a result."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+
+SECONDS_BETWEEN_LINES = 30
+
+Advance = Callable[[], None]
+
+
+@contextmanager
+def progress(console: Console, title: str, total: int, cached: int) -> Iterator[Advance]:
+    """Call what it yields after each computed unit. It leaves one line behind."""
+    start = time.monotonic()
+    if cached == total:
+        yield lambda: None
+        _say(console, f"{title}: {total} from the cache")
+        return
+    with (_bar if console.is_terminal else _lines)(console, title, total, cached) as advance:
+        yield advance
+    reused = f", {cached} from the cache" if cached else ""
+    _say(console, f"{title}: {total - cached} computed in {_since(start)}{reused}")
+
+
+@contextmanager
+def _bar(console: Console, title: str, total: int, done: int) -> Iterator[Advance]:
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+    )
+    # A unit can take minutes, and rich estimates speed from the last 30 seconds by default.
+    with Progress(*columns, console=console, transient=True, speed_estimate_period=3600) as bar:
+        task = bar.add_task(title, total=total, completed=done)
+        yield lambda: bar.advance(task)
+
+
+@contextmanager
+def _lines(console: Console, title: str, total: int, done: int) -> Iterator[Advance]:
+    start = last = time.monotonic()
+
+    def advance() -> None:
+        nonlocal done, last
+        done += 1
+        if done < total and time.monotonic() - last >= SECONDS_BETWEEN_LINES:
+            last = time.monotonic()
+            _say(console, f"{title}: {done}/{total} after {_since(start)}")
+
+    _say(console, f"{title}: {done}/{total}")
+    yield advance
+
+
+def _say(console: Console, line: str) -> None:
+    console.print(line, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def _since(start: float) -> timedelta:
+    return timedelta(seconds=round(time.monotonic() - start))
