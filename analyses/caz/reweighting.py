@@ -1,0 +1,66 @@
+"""Separation curves of many resamples, from sums by topic instead of from the activations."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_array
+
+from analyses.caz.metrics import Activations, Floats, by_layer
+from analyses.errors import BadInput
+
+
+@dataclass(frozen=True)
+class TopicSums:
+    """A group is one topic's texts of one class: first the T positive groups, then the negative."""
+
+    sizes: Floats
+    """[2T]"""
+    sums: list[Floats]
+    """By layer, [2T, min(2T, d)]: coordinates with the Gram matrix of the groups' sums."""
+    squares: list[Floats]
+    """By layer, [2T]: the groups' summed squared norms."""
+
+    @property
+    def topics(self) -> int:
+        return len(self.sizes) // 2
+
+
+def topic_sums(positive: Activations, negative: Activations, topics: ArrayLike) -> TopicSums:
+    names, topic = np.unique(np.asarray(topics), return_inverse=True)
+    if not len(positive) == len(negative) == len(topic):
+        raise BadInput(
+            f"Resampling needs pairs with a topic each, but there are {len(positive)} positive "
+            f"texts, {len(negative)} negative texts and {len(topic)} topics."
+        )
+    group = np.concatenate([topic, topic + len(names)])
+    members = csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
+    sums, squares = [], []
+    for classes in by_layer(positive, negative):
+        rows = np.concatenate(classes)
+        rows -= rows.mean(0)
+        sums.append(_gram_root(members @ rows))
+        squares.append(members @ np.einsum("td,td->t", rows, rows))
+    return TopicSums(np.bincount(group).astype(np.float64), sums, squares)
+
+
+def reweighted_separation(groups: TopicSums, a: NDArray[np.int64], b: NDArray[np.int64]) -> Floats:
+    """S [draws, L], where `a` and `b` [draws, 2T] count each group's entries into the two classes.
+
+    It is NaN where neither class of a draw varies.
+    """
+    counts = np.stack([a, b]).astype(np.float64)
+    texts = counts @ groups.sizes
+    curves = []
+    for sums, squares in zip(groups.sums, groups.squares, strict=True):
+        means = counts @ sums / texts[..., None]
+        total = counts @ squares / (texts - 1)
+        variance = (total - (means**2).sum(-1) * texts / (texts - 1)).mean(0)
+        variance[variance <= 1e-12 * total.mean(0)] = np.nan
+        curves.append(np.linalg.norm(means[0] - means[1], axis=-1) / np.sqrt(variance))
+    return np.stack(curves, axis=1)
+
+
+def _gram_root(rows: Floats) -> Floats:
+    """Rows with the same inner products, in no more dimensions than there are rows."""
+    return np.linalg.qr(rows.T, mode="r").T if len(rows) < rows.shape[1] else rows

@@ -1,0 +1,128 @@
+"""How much of a profile survives a resampling of topics, and how much chance alone gives."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from analyses.caz.metrics import Activations, Floats, separation, velocity
+from analyses.caz.regions import SCORED, Detector, Zone, spans, velocity_zone
+from analyses.caz.reweighting import reweighted_separation, topic_sums
+from analyses.resampling import MIN_UNITS, bootstrap_counts, stability_interval
+
+Interval = tuple[int, int]
+
+DRAWS_AT_ONCE = 250
+
+
+@dataclass(frozen=True)
+class RegionStability:
+    """The intervals are those of each replicate's region with the nearest peak."""
+
+    survival: float
+    """The share of replicates with a peak inside the region."""
+    start: Interval
+    peak: Interval
+    end: Interval
+
+
+@dataclass(frozen=True)
+class Stability:
+    """95% stability intervals. One is None where over 5% of the replicates lack its layer."""
+
+    band: Floats
+    """The 2.5th and 97.5th percentiles of S, [2, L]."""
+    peak: Interval | None
+    zone_start: Interval | None
+    zone_end: Interval | None
+    regions: list[RegionStability]
+
+
+@dataclass(frozen=True)
+class Floor:
+    """95th percentiles of S with the labels of whole topics swapped at random."""
+
+    by_layer: Floats
+    peak: float
+    """Of the curve's maximum, which is what a peak has to beat."""
+
+
+def stability(
+    positive: Activations,
+    negative: Activations,
+    topics: ArrayLike,
+    replicates: int,
+    rng: np.random.Generator,
+    detector: Detector = SCORED,
+) -> Stability | None:
+    """Bootstraps the topics of paired activations. None if there are too few topics."""
+    groups = topic_sums(positive, negative, topics)
+    if groups.topics < MIN_UNITS:
+        return None
+    blocks = []
+    for size in _block_sizes(replicates):
+        counts = bootstrap_counts(np.arange(groups.topics), size, rng)
+        none = np.zeros_like(counts)
+        blocks.append(
+            reweighted_separation(groups, np.hstack([counts, none]), np.hstack([none, counts]))
+        )
+    curves = np.concatenate(blocks)
+    # A replicate that drew one lone pair every time has no variance, and so no curve.
+    curves = curves[np.isfinite(curves).all(1)]
+    if not len(curves):
+        return None
+    zones = [
+        zone
+        for curve, slope in zip(curves, velocity(curves, detector.smoothing), strict=True)
+        if (zone := velocity_zone(curve, slope, detector.entry))
+    ]
+    found = [np.array(list(spans(curve, detector)), dtype=np.int16) for curve in curves]
+    return Stability(
+        band=np.percentile(curves, [2.5, 97.5], axis=0),
+        peak=_interval(curves.argmax(1) + 1, replicates),
+        zone_start=_interval([zone.start for zone in zones], replicates),
+        zone_end=_interval([zone.end for zone in zones], replicates),
+        regions=[_followed(at, found) for at in spans(separation(positive, negative), detector)],
+    )
+
+
+def permutation_floor(
+    positive: Activations,
+    negative: Activations,
+    topics: ArrayLike,
+    permutations: int,
+    rng: np.random.Generator,
+) -> Floor | None:
+    """What S reaches where labels mean nothing. None if there are too few topics."""
+    groups = topic_sums(positive, negative, topics)
+    if groups.topics < MIN_UNITS:
+        return None
+    blocks = []
+    for size in _block_sizes(permutations):
+        kept = (rng.random((size, groups.topics)) < 0.5).astype(np.int64)
+        first_class = np.hstack([kept, 1 - kept])
+        blocks.append(reweighted_separation(groups, first_class, 1 - first_class))
+    curves = np.concatenate(blocks)
+    return Floor(np.percentile(curves, 95, axis=0), float(np.percentile(curves.max(1), 95)))
+
+
+def _block_sizes(draws: int) -> Iterator[int]:
+    return (min(DRAWS_AT_ONCE, draws - done) for done in range(0, draws, DRAWS_AT_ONCE))
+
+
+def _interval(layers: Sequence[int] | NDArray[np.intp], replicates: int) -> Interval | None:
+    """Replicates without a layer lie outside every interval, and still count towards its 95%."""
+    nowhere = 10**6
+    low, high = stability_interval([*layers, *[nowhere] * (replicates - len(layers))])
+    return None if high == nowhere else (low, high)
+
+
+def _followed(region: Zone, replicates: Sequence[NDArray[np.int16]]) -> RegionStability:
+    """Each replicate is an array of its regions' (start, peak, end)."""
+    nearest = np.array([found[np.abs(found[:, 1] - region.peak).argmin()] for found in replicates])
+    survived = [
+        any(region.start <= peak <= region.end for peak in found[:, 1].tolist())
+        for found in replicates
+    ]
+    return RegionStability(float(np.mean(survived)), *map(stability_interval, nearest.T))
