@@ -17,10 +17,10 @@ Activations = NDArray[Any]
 def checked(positive: ArrayLike, negative: ArrayLike) -> tuple[Activations, Activations]:
     """The two classes as arrays, if every metric is defined at every layer."""
     a, b = np.asarray(positive), np.asarray(negative)
-    if a.ndim != 3 or a.shape[1:] != b.shape[1:] or min(len(a), len(b), a.shape[1]) < 2:
+    if a.ndim != 3 or a.shape[1:] != b.shape[1:] or min(len(a), len(b)) < 2:
         raise BadInput(
             "The classes must be arrays [texts, layers, width] of equal depth and width, with at "
-            f"least two texts and two layers; their shapes are {a.shape} and {b.shape}."
+            f"least two texts each; their shapes are {a.shape} and {b.shape}."
         )
     # Equal texts give activations that differ by rounding, whose ratio would pass for a result.
     rounding = 64 * np.finfo(np.result_type(a, np.float32)).eps

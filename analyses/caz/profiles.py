@@ -8,6 +8,7 @@ from analyses.caz import metrics
 from analyses.caz.directions import difference_of_means
 from analyses.caz.metrics import Floats
 from analyses.caz.regions import SCORED, Detector, Region, Zone, detect, velocity_zone
+from analyses.errors import BadInput
 
 FIXED_PROMINENCE = 0.1
 
@@ -54,6 +55,8 @@ class Profile:
 def profile(positive: ArrayLike, negative: ArrayLike, detector: Detector = SCORED) -> Profile:
     """The profile of two classes of activations, each [texts, L, d]."""
     a, b = metrics.checked(positive, negative)
+    if a.shape[1] < 2:
+        raise BadInput("A profile needs at least two layers.")
     separation, coherence = metrics.separation(a, b), metrics.coherence(a, b)
     velocity = metrics.velocity(separation, detector.smoothing)
     directions = difference_of_means(a, b)

@@ -1,0 +1,112 @@
+"""A panel for each model and concept while they are few, and maps once they are many."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import product
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from harness.analysis import Drawing, Scope, Shown
+from harness.builtin.caz import FEW_CASES
+from harness.builtin.caz.maps import maps, peak_windows
+from harness.report import style
+
+Cases = Mapping[str, str]
+"""Title → the prefix of the case's measures."""
+
+CURVES = {
+    "Coherence C": "coherence",
+    "Velocity v": "velocity",
+    "Directional stability DS": "directional_stability",
+    "Held-out probe accuracy": "probe_accuracy",
+}
+
+
+def drawings(scope: Scope, shown: Shown) -> Iterator[Drawing]:
+    cases = {f"{m}: {c}": f"{m}.{c}" for m, c in product(scope.models, scope.concepts)}
+    if len(cases) > FEW_CASES:
+        yield from maps(scope, shown)
+        return
+    yield _separation(cases, shown)
+    yield _other_curves(cases, shown)
+    yield _layer_cosines(cases, shown)
+
+
+def _columns(cases: Cases) -> int:
+    return 2 if len(cases) == 4 else 3
+
+
+def _separation(cases: Cases, shown: Shown) -> Drawing:
+    height = 3.2 if len(cases) <= 3 else 2.1
+    figure, axes = style.panels(list(cases), columns=_columns(cases), height=height)
+    for title, case in cases.items():
+        _draw_curve(axes[title], case, shown)
+        _draw_layers(axes[title], case, shown)
+    figure.supylabel("Separation S", fontsize="medium")
+    style.legend(figure, columns=3)
+    caption = (
+        "Separation by layer. The band and the peak's interval come from resampling topics, and "
+        "the floor from swapping their labels; all three need five topics."
+    )
+    return Drawing("separation", caption, figure)
+
+
+def _draw_curve(axes: Axes, case: str, shown: Shown) -> None:
+    curves = shown.findings.curves
+    separation = np.array(curves[f"{case}.separation"], float)
+    layers = np.arange(1, len(separation) + 1)
+    axes.plot(layers, separation, color=style.BLUE)
+    if f"{case}.separation_low" in curves:
+        low, high = (np.array(curves[f"{case}.separation_{end}"], float) for end in ("low", "high"))
+        axes.fill_between(layers, low, high, color=style.BLUE, alpha=0.2, lw=0, label="95% band")
+    if floor := curves.get(f"{case}.floor"):
+        axes.plot(layers, np.array(floor, float), ":", color=style.MUTED, label="Permutation floor")
+    peaks = np.array(shown.measures[f"{case}.peaks"])
+    axes.plot(peaks, separation[peaks - 1], "^", color=style.VERMILION, ms=5, label="Region's peak")
+    style.layer_axis(axes, len(layers))
+    axes.set_ylim(bottom=0)
+
+
+def _draw_layers(axes: Axes, case: str, shown: Shown) -> None:
+    peak, low, high, start, end = (
+        shown.measures[f"{case}.{name}"]
+        for name in ("peak", "peak_low", "peak_high", "zone_start", "zone_end")
+    )
+    if start is not None:
+        shade = (style.FAINT, 0.45)
+        axes.axvspan(start - 0.5, end + 0.5, color=shade, lw=0, zorder=0, label="Velocity zone")
+    style.draw_interval(axes, peak, low, high, label="Peak and 95% stability interval")
+    style.draw_windows(axes, peak_windows(case, shown), pad=0.5)
+    style.draw_windows(axes, shown.windows.get(f"{case}.peak_separation", {}), along="y")
+
+
+def _other_curves(cases: Cases, shown: Shown) -> Drawing:
+    curves = shown.findings.curves
+    titles = [
+        t for t, name in CURVES.items() if any(f"{c}.{name}" in curves for c in cases.values())
+    ]
+    figure, axes = style.panels(titles, columns=2 if len(titles) == 4 else 3, height=2.5)
+    for title, panel in axes.items():
+        panel.set_xlabel("Depth λ / L")
+        for index, (label, case) in enumerate(cases.items()):
+            if curve := curves.get(f"{case}.{CURVES[title]}"):
+                depths = np.arange(1, len(curve) + 1) / len(curve)
+                panel.plot(depths, np.array(curve, float), label=label, **style.series(index))
+    style.legend(figure, columns=3)
+    caption = "How concentrated, how fast-growing and how steady each concept's direction is."
+    return Drawing("curves", caption, figure)
+
+
+def _layer_cosines(cases: Cases, shown: Shown) -> Drawing:
+    figure, axes = style.panels(list(cases), columns=_columns(cases), height=2.4)
+    matrices = [np.array(shown.findings.details[f"{c}.layer_cosines"]) for c in cases.values()]
+    least = min(0, math.floor(10 * min(matrix.min() for matrix in matrices)) / 10)
+    for panel, matrix in zip(axes.values(), matrices, strict=True):
+        edge = len(matrix) + 0.5
+        image = panel.imshow(matrix, vmin=least, vmax=1, extent=(0.5, edge, edge, 0.5))
+        style.layer_axis(panel, len(matrix))
+        panel.yaxis.get_major_locator().set_params(integer=True)
+    figure.colorbar(image, ax=list(axes.values()), label="Cosine", fraction=0.04, pad=0.02)
+    caption = "Cosines between layers' directions. Blocks on the diagonal are sub-representations."
+    return Drawing("layer_cosines", caption, figure)

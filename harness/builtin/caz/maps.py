@@ -1,0 +1,73 @@
+"""Figures with a row for each model, for studies with too many cases for a panel each."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+
+from harness.analysis import Drawing, Scope, Shown
+from harness.report import style
+
+DEPTHS = (np.arange(240) + 0.5) / 240
+"""Where a curve is sampled, so that models of any depth share an axis."""
+
+SUMMARIES = {
+    "peak_depth": ("Depth of the peak", (0, 1)),
+    "peak_separation": ("Separation at the peak", (0, None)),
+    "regions": ("Scored regions", (1, None)),
+}
+
+
+def maps(scope: Scope, shown: Shown) -> Iterator[Drawing]:
+    models, concepts = list(scope.models), list(scope.concepts)
+    height = 0.75 + 0.14 * len(models)
+    figure, axes = style.panels(concepts, height=height, sharey=True)
+    for concept, panel in axes.items():
+        cases = [f"{model}.{concept}" for model in models]
+        image = _draw_rows(panel, cases, shown)
+        panel.set_yticks(range(len(models)), models, fontsize=7)
+    label = "S over its maximum"
+    figure.colorbar(image, ax=list(axes.values()), label=label, location="top", aspect=60)
+    style.legend(figure)
+    yield Drawing("separation", "Separation against relative depth, a row for each model.", figure)
+
+    for name, (label, limits) in SUMMARIES.items():
+        figure, (panel,) = style.new_figure(height=1.4 + 0.19 * len(models))
+        values = [[shown.measures[f"{m}.{c}.{name}"] for c in concepts] for m in models]
+        style.heatmap(panel, values, models, concepts, label=label, limits=limits)
+        yield Drawing(name, f"{label}, by model and concept.", figure)
+
+
+def peak_windows(case: str, shown: Shown) -> dict[str, tuple[float, float]]:
+    """The layers that each prediction allows the peak, whether it speaks of layers or of depth."""
+    layers = len(shown.findings.curves[f"{case}.separation"])
+    windows = dict(shown.windows.get(f"{case}.peak", {}))
+    for prediction, (low, high) in shown.windows.get(f"{case}.peak_depth", {}).items():
+        # The nudge keeps a bound such as 0.3 × 10 on its own layer.
+        first, last = max(low, 0) * layers - 1e-9, min(high, 1) * layers + 1e-9
+        windows.setdefault(prediction, (math.ceil(first), math.floor(last)))
+    return windows
+
+
+def _draw_rows(axes: Axes, cases: list[str], shown: Shown) -> AxesImage:
+    curves = [np.array(shown.findings.curves[f"{case}.separation"], float) for case in cases]
+    rows = [curve[(DEPTHS * len(curve)).astype(int)] / curve.max() for curve in curves]
+    extent = (0, 1, len(rows) - 0.5, -0.5)
+    image = axes.imshow(rows, vmin=0, vmax=1, aspect="auto", extent=extent)
+    row, layers = np.arange(len(cases)), np.array([len(curve) for curve in curves])
+    peak, low, high = (
+        np.array([shown.measures[f"{case}.{name}"] for case in cases], float)
+        for name in ("peak", "peak_low", "peak_high")
+    )
+    label = "95% stability interval"
+    axes.hlines(row, (low - 1) / layers, high / layers, color=style.INK, lw=0.8, label=label)
+    axes.plot((peak - 0.5) / layers, row, "D", color=style.INK, ms=2.5, label="Peak")
+    for at, case, count in zip(row, cases, layers, strict=True):
+        for prediction, window in peak_windows(case, shown).items():
+            first, last = np.clip(window, 1, count)
+            span, label = [(first - 1) / count, last / count], f"Predicted by {prediction}"
+            axes.plot(span, [at + 0.35] * 2, color=style.VERMILION, lw=1.2, label=label)
+    axes.set(xlim=(0, 1), xticks=[0, 0.5, 1])
+    return image
