@@ -1,0 +1,47 @@
+"""A model's identity and sizes, for a plan."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from analyses.checkpoint.files import opened
+from analyses.checkpoint.layout import find_layout, skeleton
+
+
+@dataclass(frozen=True)
+class Description:
+    revision: str
+    """The Hub commit, or a hash of a folder's config, tokenizer and weights."""
+    weights: str
+    """A hash of the weight files, wherever they are kept."""
+    architecture: str
+    layers: int
+    width: int
+    vocabulary: int
+    parameters: int
+    """Of the language model, without any towers for images or sound."""
+    attention: Literal["MHA", "GQA"]
+
+
+def describe(location: str | Path, revision: str | None = None) -> Description:
+    """Downloads no weights. With a full commit hash and a cached model it needs no network."""
+    with opened(location, revision) as files:
+        config = files.config()
+        layout = find_layout(skeleton(config))
+        weights = files.weights_hash()
+        return Description(
+            revision=files.commit or files.content_hash(weights),
+            weights=weights,
+            architecture=config.model_type,
+            layers=len(layout.blocks),
+            width=layout.head.in_features,
+            vocabulary=layout.head.out_features,
+            parameters=sum(p.numel() for p in {*layout.decoder.parameters(), layout.head.weight}),
+            attention="GQA" if _shares_keys(config.get_text_config().to_dict()) else "MHA",
+        )
+
+
+def _shares_keys(config: dict[str, Any]) -> bool:
+    heads = config.get("num_attention_heads", 0)
+    key_heads = config.get("num_key_value_heads") or config.get("num_kv_heads") or heads
+    return bool(config.get("multi_query") or key_heads < heads)

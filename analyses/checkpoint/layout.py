@@ -1,0 +1,50 @@
+"""Where a network keeps its blocks, final norm and head. It needs no weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoModelForCausalLM, PreTrainedConfig
+
+from analyses.errors import BadInput
+
+_FINAL_NORMS = ("norm", "ln_f", "norm_f", "final_layer_norm", "final_layernorm", "final_norm")
+
+
+@dataclass(frozen=True)
+class Layout:
+    decoder: Any
+    blocks: list[nn.Module]
+    final_norm: nn.Module
+    head: nn.Linear
+
+
+def unsupported(network: nn.Module, reason: str) -> BadInput:
+    return BadInput(f"{type(network).__name__} is not supported: {reason}.")
+
+
+def find_layout(network: Any) -> Layout:
+    config, decoder = network.config.get_text_config(), network.get_decoder()
+    head = network.get_output_embeddings()
+    if network.config.is_encoder_decoder or not isinstance(head, nn.Linear):
+        raise unsupported(network, "it is not a decoder with a linear language-model head")
+    if head.in_features != config.hidden_size:
+        raise unsupported(network, "it projects the residual stream to another width for its head")
+    lists = [
+        child
+        for child in decoder.children()
+        if isinstance(child, nn.ModuleList) and len(child) == config.num_hidden_layers
+    ]
+    if len(lists) != 1:
+        raise unsupported(network, "it does not have one list of residual blocks")
+    norms = [child for name, child in decoder.named_children() if name in _FINAL_NORMS]
+    if len(norms) != 1:
+        raise unsupported(network, "its final norm was not recognised")
+    return Layout(decoder, list(lists[0]), norms[0], head)
+
+
+def skeleton(config: PreTrainedConfig) -> Any:
+    """The network with shapes but no values."""
+    with torch.device("meta"):
+        return AutoModelForCausalLM.from_config(config, trust_remote_code=False)

@@ -1,0 +1,92 @@
+"""A model's stand-in for rehearsals: the same architecture and depth, narrow, with random weights."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModelForCausalLM, PreTrainedConfig
+
+from analyses.checkpoint.encoder import load_tokenizer
+from analyses.checkpoint.files import opened
+from analyses.checkpoint.layout import find_layout, skeleton
+from analyses.errors import BadInput
+from analyses.model.loading import attention_implementation
+
+WIDTH, HEADS = 32, 2
+_HEAD = WIDTH // HEADS
+_SIZES = {
+    **dict.fromkeys(["hidden_size", "n_embd", "n_embed", "d_model", "word_embed_proj_dim"], WIDTH),
+    **dict.fromkeys(["intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size"], 2 * WIDTH),
+    **dict.fromkeys(["moe_intermediate_size", "shared_expert_intermediate_size"], WIDTH),
+    **dict.fromkeys(["num_attention_heads", "n_head", "n_heads", "num_heads"], HEADS),
+    **dict.fromkeys(["head_dim", "global_head_dim", "query_pre_attn_scalar"], _HEAD),
+    "rotary_dim": _HEAD // 2,
+    "hidden_size_per_layer_input": 4,
+    "output_proj_dims": WIDTH,
+}
+_KEY_HEADS = ("num_key_value_heads", "num_kv_heads", "num_global_key_value_heads")
+_DAMPED = ("q_norm", "post_feedforward_layernorm", "post_per_layer_input_norm")
+
+
+def save_miniature(location: str | Path, revision: str | None, folder: str | Path) -> None:
+    """Reads only the model's config and tokenizer."""
+    with opened(location, revision) as files:
+        original = files.config()
+        find_layout(skeleton(original))
+        config = type(original).from_dict(_narrowed(original.to_dict()))
+        if config.get_text_config().hidden_size != WIDTH:
+            raise BadInput("its config names its width in a way that a rehearsal does not know.")
+        random_network(config, seed=0).save_pretrained(folder)
+        if (tokenizer := load_tokenizer(files)) is not None:
+            tokenizer.save_pretrained(folder)
+
+
+@torch.no_grad()
+def random_network(config: PreTrainedConfig, seed: int) -> Any:
+    """Weights under which every part matters. Gains of 1 and biases of 0 would hide mistakes."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = AutoModelForCausalLM.from_config(
+            config, dtype=torch.float32, attn_implementation=attention_implementation(config)
+        )
+        for parent in network.modules():
+            for name, module in parent.named_children():
+                _randomise(module, damped=_is_damped(name, parent))
+    return network.eval().requires_grad_(False)
+
+
+def _is_damped(name: str, parent: nn.Module) -> bool:
+    """With these gains near 1, a deep random Gemma is chaotic."""
+    sandwiched = hasattr(parent, "post_feedforward_layernorm")
+    return name in _DAMPED or (name == "post_attention_layernorm" and sandwiched)
+
+
+def _randomise(module: nn.Module, damped: bool) -> None:
+    own: dict[str, Tensor] = dict(module.named_parameters(recurse=False))
+    weight = own.get("weight")
+    if weight is not None and weight.ndim == 1:
+        gain = torch.empty_like(weight).uniform_(0.5, 1.5) * (0.2 if damped else 1)
+        weight += gain - 1  # Some norms scale by the weight, and some by 1 + weight.
+    elif weight is not None and weight.ndim == 2:
+        inputs = getattr(module, "nx", weight.shape[1])  # GPT-2 stores its weights transposed.
+        weight.normal_(std=inputs**-0.5)
+    if "bias" in own:
+        own["bias"].normal_(std=0.1)
+    if isinstance(scalar := getattr(module, "layer_scalar", None), Tensor):
+        scalar.uniform_(0.8, 1.15)
+
+
+def _narrowed(config: dict[Any, Any]) -> dict[Any, Any]:
+    narrow = {}
+    for name, value in config.items():
+        if isinstance(value, dict):
+            value = _narrowed(value)
+            if name in ("vision_config", "audio_config"):
+                value["num_hidden_layers"] = 1
+        elif value and name in _SIZES:
+            value = _SIZES[name]
+        elif value and name in _KEY_HEADS:
+            value = HEADS if value == config.get("num_attention_heads") else 1
+        narrow[name] = value
+    return narrow

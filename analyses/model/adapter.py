@@ -1,0 +1,172 @@
+"""A causal language model as a stack of residual blocks with a readout."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from analyses.checkpoint.encoder import Encoder
+from analyses.checkpoint.layout import find_layout, unsupported
+from analyses.errors import BadInput
+from analyses.products import linear
+
+Visitor = Callable[[int, Tensor], Tensor | None]
+"""Sees a layer's number and its states [B, T, d]. What it returns replaces a block's output."""
+
+
+def stream(output: Any) -> Tensor:
+    """The residual stream in a block's output, which some families put first in a tuple."""
+    states: Tensor = output if isinstance(output, Tensor) else output[0]
+    return states
+
+
+class Model:
+    """Wraps a network and leaves it as it is. One that the adapter would misread is refused."""
+
+    def __init__(self, network: Any, tokenizer: Any = None) -> None:
+        layout = find_layout(network)
+        self.network = network
+        self.tokenizer = tokenizer
+        self.config = network.config.get_text_config()
+        self.decoder = layout.decoder
+        self.blocks = layout.blocks
+        self.final_norm = layout.final_norm
+        self.head = layout.head
+        self.layers = len(layout.blocks)
+        self.width = layout.head.in_features
+        self._check_against_network()
+
+    @property
+    def embedding(self) -> Tensor:
+        """[V, d]"""
+        weight: Tensor = self.network.get_input_embeddings().weight
+        return weight.detach()
+
+    @property
+    def unembedding(self) -> Tensor:
+        """[V, d]"""
+        return self.head.weight.detach()
+
+    @property
+    def device(self) -> torch.device:
+        """Where token ids go. Later blocks may be on other devices."""
+        return self.embedding.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.embedding.dtype
+
+    @property
+    def tolerance(self) -> float:
+        """The relative error that rounding can explain between two routes to the same states."""
+        return max(1e-3, 8 * torch.finfo(self.dtype).eps)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        if self.tokenizer is None:
+            raise BadInput("This model has no tokenizer, so it cannot read text.")
+        return Encoder(self.tokenizer, self.config)
+
+    def run(self, ids: Tensor, visit: Visitor) -> Tensor:
+        """The decoder's last hidden state for ids [B, T], visiting layers 0 to L on the way.
+
+        There is no mask: attention is causal, so padding on the right changes no real position.
+        """
+        self._require_eval()
+        with self._visiting(visit):
+            return stream(self.decoder(input_ids=ids.to(self.device), use_cache=False))
+
+    @torch.no_grad()
+    def residuals(self, ids: Tensor) -> Tensor:
+        """The blocks' outputs [L, B, T, d] for ids [B, T], all before the final norm."""
+        states: list[Tensor] = []
+        self.run(ids, lambda _, h: states.append(h.to(self.device, copy=True)))
+        return torch.stack(states[1:])
+
+    def normed(self, h: Tensor) -> Tensor:
+        """The model's own final norm of states [..., d], in its dtype, beside its head."""
+        gain = next(self.final_norm.parameters(), self.head.weight)
+        normed: Tensor = self.final_norm(h.to(gain.device, self.dtype))
+        return normed.to(self.head.weight.device)
+
+    def logits(self, h: Tensor) -> Tensor:
+        """The model's own norm, head, scale and softcap: [..., d] to [..., V]."""
+        return self._unembed(self.normed(h))
+
+    def _unembed(self, normed: Tensor) -> Tensor:
+        logits = linear(normed, self.head.weight, self.head.bias)
+        if scale := getattr(self.config, "logit_scale", None):
+            logits = logits * scale
+        if divisor := getattr(self.config, "logits_scaling", None):
+            logits = logits / divisor
+        if cap := getattr(self.config, "final_logit_softcapping", None):
+            logits = torch.tanh(logits / cap) * cap
+        return logits
+
+    def _visiting(self, visit: Visitor) -> ExitStack:
+        def before(_: nn.Module, args: tuple[Any, ...]) -> None:
+            visit(0, args[0])
+
+        def after(layer: int, _: nn.Module, __: Any, output: Any) -> Any:
+            replaced = visit(layer, stream(output))
+            if replaced is None or isinstance(output, Tensor):
+                return replaced
+            return (replaced, *output[1:])
+
+        hooks = ExitStack()
+        hooks.enter_context(self.blocks[0].register_forward_pre_hook(before))
+        for layer, block in enumerate(self.blocks, 1):
+            hooks.enter_context(block.register_forward_hook(partial(after, layer)))
+        return hooks
+
+    def _require_eval(self) -> None:
+        if self.network.training:
+            raise BadInput("The network is in training mode, with dropout on. Call its .eval().")
+
+    @torch.no_grad()
+    def _check_against_network(self) -> None:
+        """One short pass, of two rows that differ only in their last token."""
+        self._require_eval()
+        ids = torch.tensor([[5, 6, 7, 8], [5, 6, 7, 9]], device=self.device) % len(self.embedding)
+        inputs: list[Tensor | None] = []
+        outputs: list[Tensor] = []
+        boost = 64  # A softcap does not show on small logits.
+        with ExitStack() as hooks:
+            for module in (*self.blocks, self.final_norm):
+                hooks.enter_context(
+                    module.register_forward_pre_hook(
+                        lambda _, args: inputs.append(args[0].clone() if args else None),
+                        prepend=True,
+                    )
+                )
+            for block in self.blocks:
+                hooks.enter_context(
+                    block.register_forward_hook(
+                        lambda *call: outputs.append(stream(call[2]).clone())
+                    )
+                )
+            hooks.enter_context(
+                self.final_norm.register_forward_hook(lambda *call: call[2] * boost)
+            )
+            logits = self.network(input_ids=ids, use_cache=False).logits
+
+        if [h.shape for h in outputs] != [(*ids.shape, self.width)] * self.layers:
+            raise unsupported(
+                self.network, "its blocks do not each run once on one residual stream"
+            )
+        if len(inputs) != self.layers + 1 or any(map(self.differs, inputs[1:], outputs)):
+            raise unsupported(self.network, "it changes the residual stream outside its blocks")
+        if self.differs(outputs[-1][0, :-1], outputs[-1][1, :-1]):
+            raise unsupported(self.network, "its attention is not causal")
+        if self.differs(self._unembed(self.normed(outputs[-1]) * boost), logits):
+            raise unsupported(self.network, "its logits do not follow from its final norm and head")
+
+    def differs(self, found: Tensor | None, expected: Tensor) -> bool:
+        """By more than rounding. NaN is left to the analysis, which can name the text."""
+        if found is None or found.shape != expected.shape:
+            return True
+        error = (found.to(expected.device).float() - expected.float()).norm()
+        return bool(error > self.tolerance * expected.float().norm())

@@ -1,0 +1,106 @@
+"""Quicker routes to the same numbers, in force only inside a `with` block and without autograd."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from analyses.model.adapter import Model
+from analyses.products import Activation, prepared_linear, uses_onednn
+
+_KNOWN = {
+    *("gpt2", "gpt_neox", "opt", "phi", "llama", "mistral"),
+    *("qwen2", "qwen3", "gemma2", "gemma3_text", "gemma4_text"),
+}
+"""The names below mean what they seem to in these families. In others they may not."""
+_ACTIVATED = {
+    "c_fc": "act",
+    "dense_h_to_4h": "act",
+    "fc1": "activation_fn",
+    "gate_proj": "act_fn",
+}
+"""An MLP's projection, and the activation that takes its output and nothing else."""
+_ACTIVATIONS: dict[str, Activation] = {
+    "GELUActivation": ("gelu", "none"),
+    "GELUTanh": ("gelu", "tanh"),
+    "NewGELUActivation": ("gelu", "tanh"),
+    "ReLU": ("relu", ""),
+    "SiLU": ("swish", ""),
+    "SiLUActivation": ("swish", ""),
+}
+_OWN_POSITION = {
+    *("mlp", "attn.c_proj", "attention.dense", "self_attn.dense"),
+    *("self_attn.q_proj", "self_attn.o_proj", "self_attn.out_proj", "fc1", "fc2"),
+}
+"""The parts of a block whose result at one position matters to no other position."""
+
+
+@contextmanager
+def fast_kernels(model: Model, memory: int) -> Iterator[int]:
+    """Sends the blocks' float32 CPU products to oneDNN. Yields the memory that is left."""
+    layers = [
+        (parent, name, module)
+        for block in model.blocks
+        for parent in block.modules()
+        for name, module in parent.named_children()
+        if type(module) in (nn.Linear, Conv1D)
+        and "forward" not in vars(module)
+        and uses_onednn(_weight(module))
+    ]
+    size = sum(_weight(module).nbytes for *_, module in layers)
+    repack = size <= memory // 2
+    with ExitStack() as stack:
+        for parent, name, module in layers:
+            fused = None
+            follower = getattr(parent, _ACTIVATED.get(name, ""), None)
+            if follower and model.config.model_type in _KNOWN and not _hooked(module, follower):
+                fused = _ACTIVATIONS.get(type(follower).__name__)
+            if follower and fused:
+                stack.enter_context(_forward(follower, lambda x: x))
+            product = prepared_linear(_weight(module), module.bias, fused, repack=repack)
+            stack.enter_context(_forward(module, product))
+        yield memory - size * repack
+
+
+@contextmanager
+def only_positions(model: Model, positions: Tensor, length: int) -> Iterator[None]:
+    """The last block's output is right only at one position of each row, `positions` [B]."""
+    rows = torch.arange(len(positions), device=positions.device) * length + positions
+    with ExitStack() as stack:
+        for name, module in model.blocks[-1].named_modules():
+            if name in _OWN_POSITION and model.config.model_type in _KNOWN:
+                stack.enter_context(_forward(module, partial(_on_rows, module.forward, rows)))
+        yield
+
+
+def _on_rows(forward: Callable[[Tensor], Tensor], rows: Tensor, x: Tensor) -> Tensor:
+    flat = x.reshape(-1, x.shape[-1])
+    part = forward(flat[rows.to(x.device)])
+    whole = part.new_zeros(len(flat), part.shape[-1]).index_copy_(0, rows.to(part.device), part)
+    return whole.view(*x.shape[:-1], -1)
+
+
+def _weight(module: Any) -> Tensor:
+    weight: Tensor = module.weight
+    return weight.T if isinstance(module, Conv1D) else weight
+
+
+def _hooked(*modules: nn.Module) -> bool:
+    """A caller's hook must see the values that it was written for."""
+    return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+
+
+@contextmanager
+def _forward(module: nn.Module, replacement: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    earlier = vars(module).get("forward")
+    module.forward = replacement
+    try:
+        yield
+    finally:
+        del module.forward
+        if earlier:
+            module.forward = earlier

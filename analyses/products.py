@@ -1,0 +1,59 @@
+"""The fastest matrix product for a device that keeps the precision of its operands.
+
+On x86 torch sends float32 products to MKL, which runs at half speed on AMD processors. The oneDNN
+kernels that ship in the same wheel run at full speed on both makes.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Activation = tuple[str, str]
+"""oneDNN's name for an activation, and for its variant."""
+
+_HAS_ONEDNN = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+_SMALLEST = 2**21
+"""Below so many multiplications, calling oneDNN costs more than it saves."""
+
+
+def uses_onednn(*operands: Tensor) -> bool:
+    """Its kernels have no derivative, so operands that autograd follows are left to torch."""
+    return _HAS_ONEDNN and all(
+        x.is_cpu and x.dtype == torch.float32 and not (x.requires_grad and torch.is_grad_enabled())
+        for x in operands
+    )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x [..., k] times the transpose of weight [n, k], plus bias [n]."""
+    operands = (x, weight) if bias is None else (x, weight, bias)
+    if x.numel() * len(weight) < _SMALLEST or not uses_onednn(*operands):
+        return torch.nn.functional.linear(x, weight, bias)
+    if not weight.T.is_contiguous():
+        weight = weight.contiguous()
+    return _onednn(x, weight, bias, ("none", ""))
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """a [..., k] times the matrix b [k, n]."""
+    return linear(a, b.T)
+
+
+def prepared_linear(
+    weight: Tensor, bias: Tensor | None, activation: Activation | None, *, repack: bool
+) -> Callable[[Tensor], Tensor]:
+    """oneDNN's `linear` for weights that are used many times, with an activation fused in.
+
+    `repack` keeps a second copy of the weights, in the order in which the kernel reads them.
+    """
+    if repack:
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight, 512)
+    return lambda x: _onednn(x, weight, bias, activation or ("none", ""))
+
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation) -> Tensor:
+    name, variant = activation
+    rows = x.reshape(-1, x.shape[-1])
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, name, [], variant)
+    return product.view(*x.shape[:-1], -1)
