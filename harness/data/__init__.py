@@ -1,0 +1,1 @@
+"""From a study's sources to the pairs and documents that it measures."""

@@ -1,0 +1,150 @@
+"""URLs and Hub data sets, through `datasets`. It is slow to import, so import this on demand.
+
+The libraries' own messages quote whole URLs, passwords included, and are never passed on for one.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import datasets
+import fsspec
+import huggingface_hub
+from datasets.utils.file_utils import cached_path
+
+from harness.data.errors import CORPUS_LIMIT, NotFound, Unreachable, check_size
+from harness.study import Source
+from prereg.errors import InputError
+
+PATIENCE = 10
+"""Seconds for which a server may stay silent."""
+COMMIT = re.compile(r"/[0-9a-f]{40}/")
+
+# Otherwise each load is reported to a counter that is neither the Hub nor the user's mirror.
+datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+
+
+def download(url: str, name: str, limit: int | None) -> Path:
+    with _reaching(name):
+        if url.startswith("hf://"):
+            return _hub_file(url, name, limit)
+        return _web_file(url, name, limit)
+
+
+def hub_records(repository: str, source: Source, limit: int) -> list[dict[str, Any]]:
+    """The rows of one split."""
+    with _reaching(f"{repository} (no local path, so taken as a Hub data set)"):
+        offline = huggingface_hub.is_offline_mode()
+        revision = source.revision if offline else _commit(repository, "dataset", source.revision)
+        try:
+            builder = datasets.load_dataset_builder(
+                f"hf://datasets/{repository}", source.subset, revision=revision
+            )
+            _check_download(repository, builder.config.data_files or {})
+            builder.download_and_prepare()
+        except InputError:
+            raise
+        except (ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
+            raise InputError(f"{repository}: {error}") from None
+    splits = sorted(builder.info.splits)
+    split = source.split or (splits[0] if len(splits) == 1 else None)
+    if split not in splits:
+        raise InputError(f"{repository}: set `split` to one of {', '.join(splits)}.")
+    table = builder.as_dataset(split).data
+    check_size(repository, table.nbytes, limit)
+    return list(table.to_pylist())
+
+
+def _commit(repository: str, kind: str, revision: str | None) -> str | None:
+    """Asks once, because the libraries retry for half a minute when there is no network."""
+    return huggingface_hub.repo_info(
+        repository, repo_type=kind, revision=revision, timeout=PATIENCE
+    ).sha
+
+
+def _check_download(repository: str, files_by_split: dict[str, list[str]]) -> None:
+    """`datasets` downloads every split of a subset, whichever is wanted."""
+    hub, total = huggingface_hub.HfFileSystem(), 0
+    for files in files_by_split.values():
+        for file in files:
+            total += hub.size(file)
+            check_size(repository, total, CORPUS_LIMIT)
+
+
+def _hub_file(url: str, name: str, limit: int | None) -> Path:
+    uri = huggingface_hub.parse_hf_uri(url)
+    if not huggingface_hub.is_offline_mode():
+        _commit(uri.id, uri.type, uri.revision)
+        check_size(name, huggingface_hub.HfFileSystem().size(url), limit)
+    return Path(
+        huggingface_hub.hf_hub_download(
+            uri.id, uri.path_in_repo, repo_type=uri.type, revision=uri.revision
+        )
+    )
+
+
+def _web_file(url: str, name: str, limit: int | None) -> Path:
+    # A request for a file's size is made twice before it fails.
+    timeout = aiohttp.ClientTimeout(sock_connect=PATIENCE / 2, sock_read=PATIENCE)
+    options = {"client_kwargs": {"timeout": timeout, "trust_env": True}}
+    config = datasets.DownloadConfig(storage_options=options, disable_tqdm=True)
+    config.use_etag = not COMMIT.search(name)  # What a commit names cannot change.
+    if config.use_etag or not _is_cached(url):
+        if huggingface_hub.is_offline_mode():
+            raise huggingface_hub.errors.OfflineModeIsEnabled
+        server = fsspec.filesystem("http", **options)
+        facts = server.info(url)
+        if limit is not None:
+            check_size(name, facts["size"] or _measure(server, url, limit), limit)
+        # Without an ETag, `datasets` would serve its first copy for ever.
+        config.force_download = "ETag" not in facts
+    path = Path(cached_path(url, download_config=config))
+    # `datasets` notes the whole URL, secrets included, beside the file, and never reads the note.
+    path.with_name(f"{path.name}.json").unlink(missing_ok=True)
+    return path
+
+
+def _is_cached(url: str) -> bool:
+    name = datasets.utils.file_utils.hash_url_to_filename(url)
+    return Path(datasets.config.DOWNLOADED_DATASETS_PATH, name).exists()
+
+
+def _measure(server: Any, url: str, limit: int) -> int:
+    """The size of a file whose server does not state it, counted no further than the limit."""
+    size = 0
+    with server.open(url, block_size=0) as stream:
+        while size <= limit and (chunk := stream.read(2**20)):
+            size += len(chunk)
+    return size
+
+
+@contextmanager
+def _reaching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Three HTTP clients lie below, with no exception in common.
+        raise _failure(name, error) from None
+
+
+def _failure(name: str, error: BaseException) -> Unreachable:
+    # fsspec wraps every failure, a refused connection too, in FileNotFoundError.
+    cause = error.__cause__ or error
+    response = getattr(cause, "response", None)
+    status = getattr(cause, "status", None) or getattr(response, "status_code", None)
+    if status == 404 or (status is None and type(cause) is FileNotFoundError):
+        return NotFound(f"{name} was not found.")
+    if status:
+        reason = f"the server answered {status}"
+    elif huggingface_hub.is_offline_mode():
+        reason = "HF_HUB_OFFLINE is set and there is no cached copy"
+    else:
+        reason = type(cause).__name__
+    return Unreachable(
+        f"Cannot reach {name}: {reason}. "
+        "A local copy will do as `path`: a seal covers the content, not the location."
+    )
