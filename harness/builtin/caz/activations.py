@@ -8,7 +8,7 @@ from pydantic import Field
 
 import analyses
 from analyses.caz.metrics import Activations
-from analyses.errors import BadInput, NonFinite
+from analyses.errors import BadInput, NonFinite, TextError
 from harness.builtin.caz import Caz
 from harness.data.samples import Pair
 from harness.work.unit import Output, Stored, Unit, Weights, Worker
@@ -44,9 +44,10 @@ def extract_chunk(worker: Worker, texts: Texts, **pooling: Any) -> Output:
         pooled = analyses.extract(
             model, texts.positive + texts.negative, memory=worker.memory, **pooling
         )
-    except (BadInput, NonFinite):
-        _blame(model, texts, pooling)
-        raise
+    except TextError as error:
+        side, row = divmod(error.index, len(texts.origins))
+        kind = NonFinite if isinstance(error, NonFinite) else BadInput
+        raise kind(f"{texts.origins[row]}: the {SIDES[side]} text {error.problem}.") from error
     output = {}
     for side, rows in zip(SIDES, np.split(pooled, 2), strict=True):
         output[side] = rows[:, -model.layers :]
@@ -61,13 +62,3 @@ def joined(chunks: Sequence[Stored], suffix: str = "") -> tuple[Activations, Act
         np.concatenate([chunk[side + suffix] for chunk in chunks]) for side in SIDES
     )
     return positive, negative
-
-
-def _blame(model: "analyses.Model", texts: Texts, pooling: dict[str, Any]) -> None:
-    """Repeats a failed extraction text by text, to raise its error under a file and row."""
-    for origin, *pair in zip(texts.origins, texts.positive, texts.negative, strict=True):
-        for side, text in zip(SIDES, pair, strict=True):
-            try:
-                analyses.extract(model, [text], **pooling)
-            except (BadInput, NonFinite) as error:
-                raise type(error)(f"{origin}, {side} text: {error}") from error

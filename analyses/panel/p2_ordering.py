@@ -1,0 +1,47 @@
+"""P2: do models put concepts in the same order of depth?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from analyses.caz.metrics import Floats
+from analyses.panel.inference import TIE, Draws, cosine, permutation_p
+
+
+@dataclass(frozen=True)
+class Ordering:
+    models: int
+    concepts: int
+    tau: float = np.nan
+    positive: float = np.nan
+    p: float = np.nan
+
+
+def kendall_tau(x: Floats, y: Floats) -> Floats:
+    """τ-b along the last axis: the cosine between the signs of all pairwise differences."""
+    first, second = np.triu_indices(x.shape[-1], 1)
+    gaps = (values[..., first] - values[..., second] for values in (x, y))
+    return cosine(*(np.sign(gap) * (np.abs(gap) > TIE) for gap in gaps))
+
+
+def consensus_taus(depths: Floats) -> Floats:
+    """Each model's τ with the mean depths of the others. With itself among them, noise agrees."""
+    return kendall_tau(depths, depths.sum(-2, keepdims=True) - depths)
+
+
+def ordering(depths: Floats, draws: Draws) -> Ordering:
+    """A model whose concepts all peak at one layer has no order, and does not count."""
+    depths = depths[np.ptp(depths, axis=1) > 0]
+    if len(depths) < 2:
+        return Ordering(*depths.shape)
+
+    def median_tau(*models: Floats) -> Floats:
+        taus = np.ma.masked_invalid(consensus_taus(np.stack(models, axis=-2)))
+        return np.ma.filled(np.ma.median(taus, axis=-1), np.nan)
+
+    return Ordering(
+        *depths.shape,
+        tau=float(median_tau(*depths)),
+        positive=float(np.mean(consensus_taus(depths) > 0)),
+        p=permutation_p(list(depths), median_tau, draws, "ordering"),
+    )

@@ -1,0 +1,28 @@
+"""P6: is the direction at a shallow peak closer to the concept's words than that at a deep one?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from analyses.caz.metrics import Floats
+from analyses.panel.inference import Draws, concept_means, cosine, mean_of, permutation_p
+
+
+@dataclass(frozen=True)
+class Lexical:
+    cases: int
+    difference: float
+    p: float
+
+
+def lexical_excess(shallow: Floats, deep: Floats, words: Floats) -> float:
+    """Mean |cosine| with the word embeddings [words, d], of one direction less the other."""
+    return mean_of(np.abs(cosine(words, shallow)) - np.abs(cosine(words, deep)))
+
+
+def lexical(excess: Floats, draws: Draws) -> Lexical:
+    """`excess` is NaN where a case has one region or no words. Signs flip by concept."""
+    means = concept_means(excess)
+    means = means[~np.isnan(means)]
+    p = permutation_p([means], lambda flipped: flipped.mean(-1), draws, "lexical", kind="samples")
+    return Lexical(int(np.count_nonzero(~np.isnan(excess))), mean_of(means), p)

@@ -1,0 +1,130 @@
+"""Held-out Procrustes alignment of two models' unit directions, each [concepts, L, d]."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analyses.caz.metrics import Floats
+from analyses.errors import BadInput
+from analyses.panel.inference import Draws
+
+Indices = NDArray[np.intp]
+DEPTHS = (0.3, 0.5, 0.7)
+
+
+@dataclass(frozen=True)
+class Aligned:
+    delta: Floats
+    """Matched − mismatched cosine, by held-out concept."""
+    layer_null: Floats
+    """The mean Δ with the first, and with the second, model's layers shuffled: [refits, 2]."""
+    concept_null: Floats
+    """The mean Δ with concepts paired at random: [refits]."""
+
+
+def probe_layers(layers: int, depths: Sequence[float]) -> Indices:
+    """The indices of the layers nearest to the depths λ/L."""
+    return np.maximum(np.floor(np.multiply(depths, layers) + 0.5 + 1e-9).astype(np.intp), 1) - 1
+
+
+def distinguishes(layers: int, depths: Sequence[float]) -> bool:
+    return len(set(probe_layers(layers, depths))) == len(depths)
+
+
+def truncated_rotation(a: Floats, b: Floats) -> Floats:
+    """U_r V_rᵀ of aᵀb. A full rotation would be arbitrary outside the span of the rows."""
+    left, values, right = np.linalg.svd(a.T @ b)
+    rank = np.count_nonzero(values > values[0] * len(values) * np.finfo(float).eps)
+    rotation: Floats = left[:, :rank] @ right[:rank]
+    return rotation
+
+
+def depth_delta(cosines: Floats) -> float:
+    """The mean of the diagonal, where depths match, less the mean of the rest."""
+    matched = np.eye(len(cosines), dtype=bool)
+    return float(cosines[matched].mean() - cosines[~matched].mean())
+
+
+def unrotated_delta(a: Floats, b: Floats, depths: Sequence[float] = DEPTHS) -> Floats:
+    """Δ by concept in the models' own coordinates."""
+    a, b, probes = _comparable(a, b, depths)
+    return np.array([depth_delta(x[probes] @ y[probes].T) for x, y in zip(a, b, strict=True)])
+
+
+def align(a: Floats, b: Floats, draws: Draws, depths: Sequence[float] = DEPTHS) -> Aligned:
+    """Δ, and two nulls that each refit the rotation `draws.count` times.
+
+    All pairs of models get the same shuffles, since pairs that share a model are not independent.
+    """
+    a, b, probes = _comparable(a, b, depths)
+    if len(a) < 2:
+        raise BadInput("A held-out rotation needs at least two concepts.")
+    folds = _folds(a), _folds(b)
+    concepts, layers = np.arange(len(a)), np.arange(a.shape[1])
+
+    def deltas(cosines: Floats, at: Indices = probes) -> list[float]:
+        return [depth_delta(one[np.ix_(at, at)]) for one in cosines]
+
+    def with_shuffled_layers(order: Indices) -> list[np.floating]:
+        # One fit serves both sides: it pairs layer i of `a` with layer order[i] of `b`.
+        cosines = _held_out_cosines(*folds, concepts, order)
+        return [np.mean(deltas(cosines, np.argsort(order)[probes])), np.mean(deltas(cosines))]
+
+    layer_orders = _shuffles(len(layers), draws, "shuffled layers")
+    concept_orders = _shuffles(len(concepts), draws, "shuffled concepts")
+    return Aligned(
+        delta=np.array(deltas(_held_out_cosines(*folds, concepts, layers))),
+        layer_null=np.array([with_shuffled_layers(order) for order in layer_orders]),
+        concept_null=np.array(
+            [np.mean(deltas(_held_out_cosines(*folds, order, layers))) for order in concept_orders]
+        ),
+    )
+
+
+def _comparable(a: Floats, b: Floats, depths: Sequence[float]) -> tuple[Floats, Floats, Indices]:
+    """Thins the deeper model to the other's relative depths, and finds the layers to score."""
+    if a.shape[::2] != b.shape[::2]:
+        raise BadInput(f"Alignment needs equal concepts and widths, not {a.shape} and {b.shape}.")
+    layers = min(a.shape[1], b.shape[1])
+    if not distinguishes(layers, depths):
+        raise BadInput(f"{layers} layers are too few to tell the depths {list(depths)} apart.")
+    every = [layer / layers for layer in range(1, layers + 1)]
+    a, b = (model[:, probe_layers(model.shape[1], every)] for model in (a, b))
+    return a, b, probe_layers(layers, depths)
+
+
+def _shuffles(items: int, draws: Draws, purpose: str) -> Indices:
+    return draws.generator(purpose).random((draws.count, items)).argsort(1)
+
+
+def _folds(directions: Floats) -> list[Floats]:
+    """For each held-out concept, all directions in a basis of the other concepts' span.
+
+    The rotation lives on that span, so a fit costs the same at any width.
+    """
+    others = (np.delete(directions, held, axis=0) for held in range(len(directions)))
+    return [directions @ np.linalg.qr(np.concatenate(rest).T)[0] for rest in others]
+
+
+def _held_out_cosines(
+    folds_a: list[Floats], folds_b: list[Floats], concepts: Indices, layers: Indices
+) -> Floats:
+    """[held-out concept, layer of a, layer of b], with b's concepts and layers in the given order.
+
+    It is the mean of both ways of rotating, so the order of the two models does not matter.
+    """
+    cosines = []
+    for held, partner in enumerate(concepts):
+        a, b = folds_a[held], folds_b[partner][concepts][:, layers]
+        rotation = truncated_rotation(*(np.concatenate(np.delete(x, held, 0)) for x in (a, b)))
+        there, back = _unit(a[held] @ rotation), _unit(b[held] @ rotation.T)
+        # The unrotated side was a unit vector before it was projected, and stays unscaled.
+        cosines.append((there @ b[held].T + a[held] @ back.T) / 2)
+    return np.array(cosines)
+
+
+def _unit(rows: Floats) -> Floats:
+    scaled: Floats = rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+    return scaled

@@ -1,0 +1,12 @@
+# @package _global_
+# Henry (2026), §5.1. The paper's verdict: not supported. The thresholds are this project's.
+analyses:
+  caz: {}
+  ablation: {}
+  panel: {ablation: true}
+predictions:
+  P1:
+    claim: The best ratio of suppression to damage comes from ablating inside the velocity zone.
+    conclusive_if:
+      fewer than 10 cases: panel.optimum.cases >= 10
+    supported_if: panel.optimum.inside > 0.5 and panel.optimum.p < 0.05

@@ -1,0 +1,75 @@
+"""The `panel` analysis: CAZ profiles compared across models, with the statistics of P1 to P7."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Self
+
+from pydantic import Field, field_validator
+
+from harness.analysis import Analysis, Context, Drawing, Measure, Result, Scope, Shown
+from harness.builtin.panel.measures import declared
+from harness.study import Replicates
+from prereg.errors import InputError
+
+
+class Panel(Analysis):
+    """Ordering, width, decay, alignment, lexical peaks, family against scale, and tuning."""
+
+    ablation: bool = False
+    """Compare the `ablation` analysis's best layers with the velocity zones, for P1."""
+    abstraction_scale: str | None = Field(None, min_length=1)
+    """The outside scale that the concepts' `abstraction` ranks come from, if they do."""
+    depths: list[Annotated[float, Field(gt=0, le=1)]] = Field([0.3, 0.5, 0.7], min_length=2)
+    """The relative depths at which alignment is scored."""
+    draws: Replicates = 9999
+    """Permutations a test, and replicates an interval."""
+    refits: Replicates = 199
+    """How often each of the two nulls of alignment refits its rotations."""
+    level: float = Field(0.05, gt=0, lt=1)
+    """A test that cannot reach a p below this is undefined."""
+
+    @field_validator("depths")
+    @classmethod
+    def _distinct(cls, depths: list[float]) -> list[float]:
+        if len(set(depths)) < len(depths):
+            raise ValueError("the depths must differ")
+        return sorted(depths)
+
+    def needs(self) -> Sequence[str]:
+        return ("caz", "ablation") if self.ablation else ("caz",)
+
+    def measures(self, scope: Scope) -> Iterable[Measure]:
+        if not untuned(scope):
+            raise InputError("analyses.panel needs a model whose `base` is not in the panel.")
+        for key, concept in scope.concepts.items():
+            words = [word.strip() for word in concept.words]
+            if not all(words) or len(set(words)) < len(words):
+                raise InputError(f"concepts.{key}.words has an empty or a repeated word.")
+        return declared(scope, self.ablation, untuned(scope))
+
+    def run(self, context: Context) -> Result:
+        from harness.builtin.panel.compute import run
+
+        return run(self, context)
+
+    def small(self) -> Self:
+        return self.model_copy(update={"draws": 99, "refits": 20})
+
+    def method(self, scope: Scope) -> str:
+        return (
+            f"Tests across models were one-sided, and permuted whole concepts or models up to "
+            f"{self.draws} times; a tuned model whose base is in the panel took no part in them. "
+            "For models of equal width from different families, a rank-truncated Procrustes map "
+            "was fitted on all but one concept and scored on that one at depths "
+            f"{', '.join(f'{depth:g}' for depth in self.depths)}. Its nulls shuffled layers or "
+            f"concepts, and refitted the map {self.refits} times each."
+        )
+
+    def figures(self, scope: Scope, shown: Shown) -> Iterable[Drawing]:
+        from harness.builtin.panel.figures import drawings
+
+        return drawings(shown)
+
+
+def untuned(scope: Scope) -> list[str]:
+    """The models that enter the tests. A tuned model would count its base a second time."""
+    return [key for key, model in scope.models.items() if model.base not in scope.models]
