@@ -1,0 +1,70 @@
+"""Checks of a Jacobian that share no arithmetic with the fast route."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from analyses.errors import BadInput
+from analyses.jlens.jacobian.autograd import autograd_rows, forward, require_finite
+from analyses.jlens.jacobian.document import Document, prepare
+from analyses.model import Model
+from analyses.resampling import generator
+
+_PROBES = 2
+
+
+class Oracle:
+    """A few random ±1 combinations of J's rows, by plain autograd.
+
+    Unlike single rows, they show an error in any row.
+    """
+
+    def __init__(self, model: Model, document: Document, seed: int) -> None:
+        draws = generator(seed, "jacobian rows").choice([-1.0, 1.0], (_PROBES, model.width))
+        self.probes = torch.as_tensor(draws, dtype=torch.float32)
+        self.tolerance = model.tolerance
+        # One copy of the document, as in the fast route, so that the forward pass rounds alike.
+        below = autograd_rows(model, document, self.probes, batch=1)
+        require_finite(below, "gradients")
+        self.expected = torch.cat([below, self.probes[None]])
+
+    def error(self, jacobians: Tensor) -> float:
+        """The relative error of the worst layer; infinite if a Jacobian is not finite."""
+        wrong = self.probes @ jacobians.to(self.probes) - self.expected
+        size = self.expected.norm(dim=(1, 2)).clamp(min=torch.finfo(torch.float32).tiny)
+        return float((wrong.norm(dim=(1, 2)) / size).nan_to_num(torch.inf, torch.inf).max())
+
+
+@torch.inference_mode(False)
+def row_error(
+    model: Model,
+    token_ids: Sequence[int],
+    jacobians: Tensor,
+    skip_first: int = 16,
+    *,
+    target: int | None = None,
+    seed: int = 0,
+) -> tuple[float, float]:
+    """How far a document's Jacobians are from autograd's, and how far rounding can explain."""
+    document = prepare(model, token_ids, skip_first, target)
+    shape = (document.target, model.width, model.width)
+    if jacobians.shape != shape:
+        raise BadInput(f"The Jacobians have the shape {tuple(jacobians.shape)}, not {shape}.")
+    oracle = Oracle(model, document, seed)
+    return oracle.error(jacobians), oracle.tolerance
+
+
+@torch.inference_mode(False)
+def causality_leak(model: Model, token_ids: Sequence[int]) -> float:
+    """The largest gradient from the last layer to a later position. It must be exactly 0."""
+    document = prepare(model, token_ids, 0, None)
+    states = forward(model, document.ids, document.target)
+    z, tokens = states[-1], len(token_ids)
+    noise = torch.as_tensor(generator(0, "causality").standard_normal(z.shape)).to(z)
+    leaks = []
+    for cut in {tokens // 2, tokens - 1}:
+        gradients = torch.autograd.grad(z[:, :cut], states, noise[:, :cut], retain_graph=True)
+        require_finite(list(gradients), "gradients")
+        leaks += [float(gradient[:, cut:].abs().max()) for gradient in gradients]
+    return max(leaks)

@@ -1,0 +1,90 @@
+"""What a document costs, and how its work is cut to fit a memory budget.
+
+The budget covers what can be cut. The weights, the result and the graph of one forward pass of one
+document come on top of it.
+"""
+
+from dataclasses import dataclass
+
+import torch
+
+from analyses.jlens.jacobian.attention import Attention, Heads
+from analyses.jlens.jacobian.document import Document
+from analyses.jlens.jacobian.steps import FeedForward, Step
+from analyses.memory import default_budget
+from analyses.model import Model
+
+import os
+
+_BEST_SPAN_BYTES = {"cpu": int(os.environ.get("TILE", 16)) * 2**20}
+"""Larger tensors leave a CPU's cache, and the allocator maps fresh pages for each of them."""
+_BEST_POSITIONS = 32
+"""A span attends to all keys up to its end, so a longer one wastes work on the masked half."""
+_BEST_BATCH = {"cpu": 8, "cuda": 64}
+
+
+def operations(layers: int, width: int, parameters: int, tokens: int) -> float:
+    """Roughly the floating-point operations of one document, for `parameters` in all the blocks.
+
+    Autograd takes two for each parameter, row and token. The fast route needs about 60% of that.
+    """
+    return 0.6 * 2 * parameters * (1 - 1 / layers) * width * tokens
+
+
+def working_memory(model: Model) -> int:
+    """The default budget of the fullest device that holds a block."""
+    return min(map(default_budget, {weight.device for weight in model.blocks.parameters()}))
+
+
+def autograd_batch(model: Model, document: Document, memory: int) -> int:
+    """Each copy of the document keeps every block's activations, some of them in float32."""
+    tokens = document.ids.shape[1]
+    heads = getattr(model.config, "num_attention_heads", 0)
+    copy = 4 * document.target * tokens * (32 * model.width + 2 * heads * tokens)
+    return min(memory // copy, _BEST_BATCH.get(model.device.type, 8))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    """Of J, in one sweep. Each sweep forms the MLPs' Jacobians anew, so all at once is fastest."""
+    positions: int
+    """In one span."""
+    peak: int
+    """Bytes."""
+
+
+def tiling(blocks: list[list[Step]], document: Document, memory: int) -> Tiling:
+    """The most rows that fit beside a span of one position, then the longest span."""
+    stream = blocks[0][0].output
+    _, tokens, width = stream.shape
+    steps = [step for block in blocks for step in block]
+    hidden = max((s.down.shape[1] for s in steps if isinstance(s, FeedForward)), default=0)
+    attentions = [step for step in steps if isinstance(step, Attention)]
+    heads, _, size = max((a.scores.query.shape for a in attentions), key=torch.Size.numel)
+
+    def peak(rows: int, positions: int) -> int:
+        carried = document.positions * rows * (width + _widest_totals(attentions))
+        head_jacobians = max(a.measured_size for a in attentions)
+        cotangents = rows * (5 * width + heads * (3 * size + tokens))
+        small_matrices = 2 * min(rows, width) * hidden + 4 * heads * size * (tokens + size)
+        elements = carried + head_jacobians + positions * (cotangents + small_matrices)
+        return int(elements * stream.itemsize)
+
+    shares = (-(-width // sweeps) for sweeps in range(1, width + 1))
+    rows = next((rows for rows in shares if peak(rows, 1) <= memory), 1)
+    best = _BEST_SPAN_BYTES.get(stream.device.type, memory) // (rows * width * stream.itemsize)
+    lengths = range(min(best, _BEST_POSITIONS), 0, -1)
+    positions = next((length for length in lengths if peak(rows, length) <= memory), 1)
+    return Tiling(rows, positions, peak(rows, positions))
+
+
+def _widest_totals(attentions: list[Attention]) -> int:
+    """How many cotangents of keys and values are alive at once, for one row and position."""
+    alive: set[Heads] = set()
+    widest = 0
+    for attention in reversed(attentions):
+        alive |= {heads for heads in (attention.keys, attention.values) if heads}
+        widest = max(widest, sum(heads.width for heads in alive))
+        alive -= set(attention.owns)
+    return widest

@@ -1,0 +1,51 @@
+"""One document as the estimator sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from analyses.errors import BadInput
+from analyses.model import Model
+
+
+def valid_positions(tokens: int, skip_first: int) -> slice:
+    """All but the first positions, which are attention sinks, and the last, which has no target."""
+    if skip_first < 0:
+        raise BadInput(f"skip_first is {skip_first}; it cannot be negative.")
+    if tokens < skip_first + 2:
+        raise BadInput(
+            f"A document of {tokens} tokens has no valid position: "
+            f"with skip_first={skip_first} it needs at least {skip_first + 2}."
+        )
+    return slice(skip_first, tokens - 1)
+
+
+@dataclass(frozen=True)
+class Document:
+    """Token ids [1, T], the positions that count, and the layer that is differentiated."""
+
+    ids: Tensor
+    valid: slice
+    target: int
+
+    @property
+    def positions(self) -> int:
+        return int(self.valid.stop - self.valid.start)
+
+
+def prepare(
+    model: Model, token_ids: Sequence[int], skip_first: int, target: int | None
+) -> Document:
+    """Refuse what the model cannot read: on a GPU a bad index would end the process."""
+    valid = valid_positions(len(token_ids), skip_first)
+    target = model.layers if target is None else target
+    if not 1 <= target <= model.layers:
+        raise BadInput(f"target is {target}; the model has layers 1 to {model.layers}.")
+    ids = torch.as_tensor(token_ids)
+    if ids.ndim != 1 or ids.is_floating_point():
+        raise BadInput("token_ids must be one flat list of whole numbers.")
+    if ids.min() < 0 or ids.max() >= len(model.embedding):
+        raise BadInput(f"token_ids must lie between 0 and {len(model.embedding) - 1}.")
+    return Document(ids[None].to(model.device, torch.long, copy=True), valid, target)

@@ -1,0 +1,57 @@
+"""Read the wiring of a forward pass off its autograd graph, and measure its small Jacobians."""
+
+from collections.abc import Container
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
+
+Vertex = tuple[object, int]
+"""A tensor's place in the graph: the node that made it, and which of the node's outputs it is."""
+
+
+class Unsupported(Exception):
+    """The forward pass holds something that the fast route cannot follow."""
+
+
+def vertex(tensor: Tensor) -> Vertex:
+    edge = get_gradient_edge(tensor)
+    return edge.node, edge.output_nr
+
+
+def nearest(tensor: Tensor, known: Container[Vertex]) -> list[Vertex]:
+    """The known vertices from which the tensor is computed without passing through another."""
+    if not tensor.requires_grad:
+        return []
+    frontier = [vertex(tensor)]
+    seen = set(frontier)
+    for place in frontier:
+        if place not in known:
+            for parent in getattr(place[0], "next_functions", ()):
+                if parent not in seen:
+                    seen.add(parent)
+                    frontier.append(parent)
+    return [place for place in frontier if place in known]
+
+
+def backward(output: Tensor, source: Tensor, cotangent: Tensor) -> Tensor:
+    return torch.autograd.grad(output, source, cotangent, retain_graph=True)[0]
+
+
+def signs(like: Tensor) -> Tensor:
+    """A fixed pattern of ±1. Signs round to nothing, so probes can be compared exactly."""
+    bits = torch.randint(2, like.shape, generator=torch.Generator().manual_seed(0))
+    return (2 * bits - 1).to(like)
+
+
+def slopes(output: Tensor, source: Tensor, tokens: int) -> Tensor:
+    """The derivative [T, k, n] of an elementwise map from k vectors a position to one of size n."""
+    size = output.numel() // tokens
+    if source.numel() % (tokens * size):
+        raise Unsupported("a step between its layers is not elementwise")
+    slope = backward(output, source, torch.ones_like(output)).reshape(tokens, -1, size)
+    probe = signs(output)
+    answer = backward(output, source, probe).reshape_as(slope)
+    if not torch.equal(answer, slope * probe.reshape(tokens, 1, size).to(slope)):
+        raise Unsupported("a step between its layers is not elementwise")
+    return slope
