@@ -33,7 +33,8 @@ def operations(layers: int, width: int, parameters: int, tokens: int) -> float:
 
 def working_memory(model: Model) -> int:
     """The default budget of the fullest device that holds a block."""
-    return min(map(default_budget, {weight.device for weight in model.blocks.parameters()}))
+    devices = {weight.device for block in model.blocks for weight in block.parameters()}
+    return min(map(default_budget, devices))
 
 
 def autograd_batch(model: Model, document: Document, memory: int) -> int:
