@@ -17,10 +17,13 @@ from uuid import uuid4
 
 from safetensors import SafetensorError
 
+from harness.study import Runtime
 from harness.work import storage
 from harness.work.errors import WorkError
 from harness.work.unit import Output, Stored
+from harness.workspace import Workspace
 from prereg.canonical import Frozen
+from prereg.errors import InputError
 
 RESULT = re.compile(r"[0-9a-f]{64}\.safetensors")
 PARTIAL = ".partial-"
@@ -58,6 +61,18 @@ class Cache:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
+    def confirm(self, stored: Stored) -> None:
+        """Checks that what a worker has stored can be seen from here."""
+        if stored.path.exists():
+            return
+        # NFS remembers that a name was missing until its folder is opened again.
+        os.scandir(self.folder).close()
+        if not stored.path.exists():
+            raise WorkError(
+                f"A worker stored a result in {self.folder}, and the driver cannot see it. Set "
+                "runtime.cache to a folder that all machines share, at the same path."
+            )
+
     @contextmanager
     def held(self, *, alone: bool = False) -> Iterator[None]:
         """Studies hold the cache together. Pruning holds it alone, or gets `BlockingIOError`."""
@@ -91,6 +106,13 @@ class Cache:
             "room (`python -m harness cache` shows what it holds) or set runtime.cache, and run "
             "again."
         )
+
+
+def cache_of(runtime: Runtime, workspace: Workspace) -> Cache:
+    folder = (workspace.root / runtime.cache.expanduser()).resolve()
+    if folder.is_relative_to(workspace.registry.resolve()):
+        raise InputError("runtime.cache cannot be inside registry/, which holds the records.")
+    return Cache(folder)
 
 
 def results_in(entry: Path) -> list[Path]:

@@ -8,54 +8,81 @@ from typing import Any, Self
 from rich.console import Console
 
 from harness.study import Runtime
-from harness.work.cache import Cache
+from harness.work.cache import cache_of
+from harness.work.environment import default_threads
+from harness.work.executors import Run, choose
 from harness.work.keys import unit_key
-from harness.work.progress import progress
+from harness.work.progress import Advance, progress
 from harness.work.unit import Stored, Unit
-from harness.work.worker import Setting, Task, perform, release_model
+from harness.work.worker import Setting, Task
 from harness.workspace import Workspace
 
 
 class Engine:
+    """A context manager. Its executor starts with the first unit that is not cached."""
+
     def __init__(
         self, runtime: Runtime, executor: Mapping[str, Any], workspace: Workspace, console: Console
     ) -> None:
         self.computed = 0
         self.reused = 0
-        self._cache = Cache((workspace.root / runtime.cache.expanduser()).resolve())
-        self._setting = Setting(self._cache, runtime.device, runtime.memory, 1)
-        self._console = console
+        self._runtime, self._workspace, self._console = runtime, workspace, console
+        self._executor = choose(executor)
+        self._cache = cache_of(runtime, workspace)
         self._results: dict[str, Stored] = {}
-        self._stack = ExitStack()
+        self._run: Run | None = None
+        self._holding, self._running = ExitStack(), ExitStack()
 
     def __enter__(self) -> Self:
-        self._stack.enter_context(self._cache.held())
-        self._stack.callback(release_model)
+        self._holding.enter_context(self._cache.held())
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._stack.__exit__(*error)
+        with self._holding:
+            self._running.__exit__(*error)
 
     def compute(self, title: str, units: Sequence[Unit]) -> list[Stored]:
         """The units' results, in order."""
-        tasks = [Task(unit, unit_key(unit)) for unit in units]
-        distinct = list({task.key: task for task in tasks}.values())
-        missing = self._missing(distinct)
-        cached = len(distinct) - len(missing)
-        if tasks:
-            with progress(self._console, title, len(distinct), cached) as advance:
-                for task in sorted(missing, key=lambda task: repr(task.unit.weights)):
-                    self._results[task.key] = perform(task, self._setting)
-                    self.computed += 1
-                    advance()
-        return [self._results[task.key] for task in tasks]
+        keys = [unit_key(unit) for unit in units]
+        distinct = dict(zip(keys, units, strict=True))
+        if not distinct:
+            return []
+        self._look_up([key for key in distinct if key not in self._results])
+        tasks = [Task(key, unit) for key, unit in distinct.items() if key not in self._results]
+        with progress(self._console, title, len(distinct), len(distinct) - len(tasks)) as advance:
+            if tasks:
+                self._execute(_by_model(tasks), advance)
+        return [self._results[key] for key in keys]
 
-    def _missing(self, tasks: Sequence[Task]) -> list[Task]:
-        """Checks each cached file once a run, several at a time to keep up with the disk."""
-        unseen = [task for task in tasks if task.key not in self._results]
+    def _look_up(self, keys: Sequence[str]) -> None:
+        """Checks several files at a time, since one core hashes slower than a disk reads."""
         with ThreadPoolExecutor() as pool:
-            for stored in pool.map(lambda task: self._cache.get(task.key), unseen):
-                if stored:
-                    self._results[stored.key] = stored
-                    self.reused += 1
-        return [task for task in unseen if task.key not in self._results]
+            for stored in filter(None, pool.map(self._cache.get, keys)):
+                self._results[stored.key] = stored
+                self.reused += 1
+
+    def _execute(self, tasks: Sequence[Task], advance: Advance) -> None:
+        try:
+            for stored in self._started()(tasks):
+                self._cache.confirm(stored)
+                self._results[stored.key] = stored
+                self.computed += 1
+                advance()
+        except BaseException as error:
+            # Other workers are still busy with units that nobody waits for.
+            self._run = None
+            self._running.__exit__(type(error), error, error.__traceback__)
+            raise
+
+    def _started(self) -> Run:
+        if self._run is None:
+            threads = self._executor.threads or default_threads()
+            setting = Setting(self._cache, self._runtime.device, self._runtime.memory, threads)
+            self._run = self._running.enter_context(self._executor.start(setting, self._workspace))
+        return self._run
+
+
+def _by_model(tasks: Sequence[Task]) -> list[Task]:
+    """Models in the order of their first units, so that each is loaded once."""
+    order = list(dict.fromkeys(task.unit.weights for task in tasks))
+    return sorted(tasks, key=lambda task: order.index(task.unit.weights))

@@ -1,7 +1,8 @@
 """What happens to a unit in whichever process runs it."""
 
 import gc
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,15 +10,12 @@ from typing import TYPE_CHECKING
 import analyses
 from analyses.errors import BadInput, NonFinite
 from harness.work.cache import Cache, Origin
+from harness.work.environment import fixed_threads
 from harness.work.keys import function_name
 from harness.work.unit import Stored, Unit, Weights, Worker
 
 if TYPE_CHECKING:
     from analyses import Model
-
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-
-_loaded: "dict[tuple[Weights, str], Model]" = {}
 
 
 @dataclass(frozen=True)
@@ -32,29 +30,68 @@ class Setting:
 
 @dataclass(frozen=True)
 class Task:
-    unit: Unit
     key: str
+    unit: Unit
 
 
-def perform(task: Task, setting: Setting) -> Stored:
-    # Another study, or this one before it was pre-empted, may have got there first.
-    if stored := setting.cache.get(task.key):
-        return stored
-    unit = task.unit
-    try:
-        output = unit.function(_worker(unit, setting), **unit.inputs)
-    except (BadInput, NonFinite) as error:
-        if not unit.label:
+class Performer:
+    """Runs units one after another, with at most one model in memory."""
+
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        self._models: dict[Weights, Model] = {}
+
+    def perform(self, task: Task) -> Stored:
+        unit, cache = task.unit, self._setting.cache
+        # Another study, or a worker that was taken for dead, may have got there first.
+        if stored := cache.get(task.key):
+            return stored
+        try:
+            output = unit.function(self._worker(unit), **unit.inputs)
+        except (BadInput, NonFinite) as error:
+            if unit.label:
+                error.args = (f"{unit.label}: {error}",)
             raise
-        raise type(error)(f"{unit.label}: {error}") from error
-    return setting.cache.store(task.key, output, _origin(unit))
+        return cache.store(task.key, output, _origin(unit))
+
+    def release(self) -> None:
+        import torch
+
+        if self._models:
+            self._models.clear()
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    def _worker(self, unit: Unit) -> Worker:
+        import torch
+
+        from analyses.memory import default_budget
+
+        device = self._setting.device
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        memory = self._setting.memory or default_budget(device)
+        return Worker(device, memory, partial(self._model, unit.weights))
+
+    def _model(self, weights: Weights | None) -> "Model":
+        if weights is None:
+            raise TypeError("A unit that uses `worker.model` must be given `weights`.")
+        if weights not in self._models:
+            self.release()
+            self._models[weights] = analyses.load_model(
+                weights.location, weights.dtype, self._setting.device, weights.revision
+            )
+        return self._models[weights]
 
 
-def release_model() -> None:
-    if _loaded:
-        _loaded.clear()
-        gc.collect()
-        sys.modules["torch"].cuda.empty_cache()
+@contextmanager
+def performing(setting: Setting) -> Iterator[Performer]:
+    performer = Performer(setting)
+    with fixed_threads(setting.threads):
+        try:
+            yield performer
+        finally:
+            performer.release()
 
 
 def _origin(unit: Unit) -> Origin:
@@ -62,24 +99,3 @@ def _origin(unit: Unit) -> Origin:
     if unit.weights is None:
         return Origin(function=function)
     return Origin(function=function, model=unit.weights.location, identity=unit.weights.identity)
-
-
-def _worker(unit: Unit, setting: Setting) -> Worker:
-    import torch
-
-    device = setting.device
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    memory = setting.memory or 2**30
-    return Worker(device, memory, partial(_model, unit.weights, setting.device))
-
-
-def _model(weights: Weights | None, device: str) -> "Model":
-    if weights is None:
-        raise TypeError("A unit that uses `worker.model` must be given `weights`.")
-    if (weights, device) not in _loaded:
-        release_model()
-        _loaded[weights, device] = analyses.load_model(
-            weights.location, weights.dtype, device, weights.revision
-        )
-    return _loaded[weights, device]

@@ -1,0 +1,122 @@
+"""Slurm: a job array for each batch of units, submitted through submitit."""
+
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from uuid import uuid4
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from harness.work.errors import WorkError
+from harness.work.executors import Executor, Run, require
+from harness.work.pool import TRIES
+from harness.work.remote import import_paths, packed
+from harness.work.shard import Receipts, Shard, split
+from harness.work.unit import Stored
+from harness.work.worker import Setting, Task
+from harness.workspace import Workspace
+from prereg.errors import InputError
+
+LONGEST_PAUSE = 10
+
+
+class Options(Executor):
+    workers: PositiveInt = 8
+    """The most jobs in an array."""
+    gpus_per_worker: NonNegativeInt | None = None
+    """By default one, or none where runtime.device is cpu."""
+    minutes: PositiveInt = 240
+    """A job's time limit. A job that reaches it is requeued, and continues."""
+    sbatch: dict[str, str | int | bool] = {}
+    """Other options of sbatch, by their long names: partition, account, mem, constraint."""
+    setup: list[str] = []
+    """Shell lines that a job runs first."""
+
+    def check(self) -> None:
+        require("submitit", "slurm")
+        if shutil.which("sbatch") is None:
+            raise InputError("executor=slurm needs sbatch: run on a machine that can submit jobs.")
+
+    @contextmanager
+    def start(self, setting: Setting, workspace: Workspace) -> Iterator[Run]:
+        name = f"harness-{uuid4().hex[:12]}"
+        folder = workspace.state.resolve() / "slurm" / name
+        folder.mkdir(parents=True, mode=0o700)
+        try:
+            yield partial(self._run, setting, import_paths(workspace.root), folder)
+        finally:
+            subprocess.run(["scancel", f"--name={name}"], capture_output=True, check=False)
+        # After a failure it stays, for its logs.
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def _run(
+        self, setting: Setting, paths: list[str], folder: Path, tasks: Sequence[Task]
+    ) -> Iterator[Stored]:
+        """Submits again what dead jobs have left, for as long as that gets anywhere."""
+        receipts = Receipts(folder / f"receipts-{uuid4().hex}")
+        receipts.folder.mkdir()
+        left = {task.key: task for task in tasks}
+        fruitless = 0
+        while left:
+            before = len(left)
+            parts = split([(key, packed(task)) for key, task in left.items()], self.workers)
+            self._submit([Shard(setting, paths, receipts, part) for part in parts], setting, folder)
+            for _ in _while_queued(folder.name):
+                for stored in receipts.among(left):
+                    del left[stored.key]
+                    yield stored
+                if not left:
+                    return
+            fruitless = fruitless + 1 if len(left) == before else 0
+            if fruitless == TRIES:
+                raise WorkError(
+                    f"Slurm's jobs ended {TRIES} times without finishing a unit. They may need "
+                    f"more executor.minutes or executor.sbatch.mem, or not share this folder. "
+                    f"Finished units are kept. The logs are in {folder}."
+                )
+
+    def _submit(self, shards: list[Shard], setting: Setting, folder: Path) -> None:
+        import submitit
+
+        gpus = self.gpus_per_worker
+        if gpus is None:
+            gpus = int(setting.device != "cpu")
+        executor = submitit.SlurmExecutor(folder)
+        executor.update_parameters(
+            job_name=folder.name,
+            time=self.minutes,
+            cpus_per_task=setting.threads,
+            # From Slurm 22.05, srun does not take this from sbatch.
+            srun_args=[f"--cpus-per-task={setting.threads}"],
+            gpus_per_node=gpus or None,
+            # The warning of the time limit must not come as the job starts.
+            signal_delay_s=min(90, 15 * self.minutes),
+            array_parallelism=self.workers,
+            stderr_to_stdout=True,
+            setup=self.setup,
+            additional_parameters={"requeue": True, **self.sbatch},
+        )
+        try:
+            # The driver may itself be a job, whose variables would mislead these.
+            with submitit.helpers.clean_env():
+                executor.submit_array(shards)
+        except submitit.core.utils.FailedJobError as error:
+            raise WorkError(f"Slurm refused the jobs: {error}") from error
+
+
+def _while_queued(name: str) -> Iterator[None]:
+    """Yields at growing intervals while jobs wait or run, and once after."""
+    # submitit would ask sacct, which knows nothing on a cluster without accounting.
+    command = ["squeue", "--all", "--noheader", "--format=%i", f"--name={name}"]
+    start = time.monotonic()
+    while True:
+        answer = subprocess.run(command, capture_output=True, check=False)
+        yield
+        # A controller that does not answer has not lost the jobs.
+        if answer.returncode == 0 and not answer.stdout.strip():
+            return
+        time.sleep(min(0.5 + (time.monotonic() - start) / 20, LONGEST_PAUSE))

@@ -1,0 +1,93 @@
+"""What travels between the driver and a worker in another process, and that worker's side."""
+
+import pickle
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from analyses.errors import BadInput, NonFinite
+from harness.work.errors import WorkError
+from harness.work.keys import library_versions
+from harness.work.storage import checksum
+from harness.work.unit import Stored
+from harness.work.worker import Setting, Task, performing
+from prereg.errors import InputError
+
+# Their messages are for the user. Any other error is a bug, and travels with its traceback.
+EXPECTED = (BadInput, NonFinite, InputError, WorkError, OSError, MemoryError)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error as a value, which no executor wraps, rewords or retries."""
+
+    kind: type[Exception]
+    message: str
+
+
+Outcome = Stored | Failure
+
+
+def received(outcome: Outcome) -> Stored:
+    if isinstance(outcome, Failure):
+        raise outcome.kind(outcome.message)
+    return outcome
+
+
+def packed(task: Task) -> bytes:
+    """Bytes, so that a worker imports the unit's module only once it has the driver's paths."""
+    return pickle.dumps((task, _code(task.unit.function.__module__)))
+
+
+def import_paths(root: Path) -> list[str]:
+    return [str(root), *(str(Path(entry).absolute()) for entry in sys.path)]
+
+
+class Remote:
+    """A worker. It lasts as long as its process."""
+
+    def __init__(self, setting: Setting, paths: Sequence[str]) -> None:
+        sys.path.extend(path for path in paths if path not in sys.path)
+        self._lifetime = ExitStack()
+        self._performer = self._lifetime.enter_context(performing(setting))
+
+    def ready(self) -> None:
+        """Returns once the worker has started."""
+
+    def perform(self, package: bytes) -> Outcome:
+        try:
+            return self._performer.perform(_unpacked(package))
+        except Exception as error:
+            for kind in EXPECTED:
+                if isinstance(error, kind):
+                    return Failure(kind, str(error))
+            return Failure(RuntimeError, f"A unit failed in a worker.\n{traceback.format_exc()}")
+
+
+def _unpacked(package: bytes) -> Task:
+    """Refuses to store, under the driver's key, what other code would compute."""
+    task: Task
+    try:
+        task, expected = pickle.loads(package)
+    except ImportError as error:
+        raise WorkError(
+            f"A worker cannot import a unit's code: {error}. Workers need the driver's packages, "
+            "and the workspace at the same path."
+        ) from error
+    for name, found in _code(task.unit.function.__module__).items():
+        if found != expected[name]:
+            raise WorkError(
+                f"A worker has another {name} ({found}) than the driver ({expected[name]}). "
+                "Workers need the driver's packages, and code must not change during a run."
+            )
+    return task
+
+
+@cache
+def _code(module: str) -> dict[str, str]:
+    source = checksum(Path(str(sys.modules[module].__file__)))
+    return library_versions() | {module: f"SHA-256 {source[:12]}"}

@@ -1,0 +1,65 @@
+"""A batch job's share of the units, and how it reports on each through shared storage."""
+
+import pickle
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from harness.work.remote import Failure, Outcome, Remote, received
+from harness.work.unit import Stored
+from harness.work.worker import Setting
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Receipts:
+    """A file for each finished unit, named by its key."""
+
+    folder: Path
+
+    def has(self, key: str) -> bool:
+        return (self.folder / key).exists()
+
+    def write(self, key: str, outcome: Outcome) -> None:
+        partial = self.folder / uuid4().hex
+        partial.write_bytes(pickle.dumps(outcome))
+        partial.replace(self.folder / key)
+
+    def among(self, keys: Container[str]) -> Iterator[Stored]:
+        for path in list(self.folder.iterdir()):
+            if path.name in keys:
+                yield received(pickle.loads(path.read_bytes()))
+
+
+@dataclass(frozen=True)
+class Shard:
+    setting: Setting
+    paths: list[str]
+    receipts: Receipts
+    packages: Sequence[tuple[str, bytes]]
+
+    def __call__(self) -> None:
+        remote = Remote(self.setting, self.paths)
+        for key, package in self.packages:
+            if not self.receipts.has(key):
+                outcome = remote.perform(package)
+                self.receipts.write(key, outcome)
+                if isinstance(outcome, Failure):
+                    return
+
+    def checkpoint(self) -> Any:
+        """What submitit requeues on pre-emption or at the time limit: the same job."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def split(items: Sequence[T], most: int) -> list[Sequence[T]]:
+    """Even runs of neighbours, so that a job loads as few models as it can."""
+    count = min(most, len(items))
+    edges = [len(items) * index // count for index in range(count + 1)]
+    return [items[start:end] for start, end in pairwise(edges)]
