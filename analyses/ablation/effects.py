@@ -1,0 +1,157 @@
+"""The effects of interventions. None is clamped: a negative suppression is an enhancement."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import rel_entr
+from torch import Tensor
+
+from analyses.ablation.passes import Intervention, Passes
+from analyses.caz.metrics import Floats, separation
+from analyses.errors import BadInput
+from analyses.extraction import Position, pool, pooled_spans
+from analyses.memory import default_budget, shrinking
+from analyses.model import Model
+from analyses.model.batches import Batch, for_each_batch, require_finite
+from analyses.model.shortcuts import fast_kernels, only_positions
+
+_MOST_ROWS = 256
+"""Of logits at once. More are no faster."""
+
+
+@dataclass(frozen=True)
+class Suppression:
+    """One value an intervention. It is NaN where the clean classes do not differ."""
+
+    geometric: Floats
+    """1 − S_ablated / S_clean at the last layer; NaN if that layer is itself ablated."""
+    behavioural: Floats
+    """The same for the JS divergence between the classes' mean next-token distributions."""
+    clean: Floats
+    """The pooled clean states at the last layer, [texts, d], positive texts first."""
+
+
+def jensen_shannon(p: Floats, q: Floats) -> float:
+    """JS(p, q) = ½ KL(p ‖ m) + ½ KL(q ‖ m) with m = ½ (p + q), in nats."""
+    m = (p + q) / 2
+    return float(rel_entr(p, m).sum() + rel_entr(q, m).sum()) / 2
+
+
+def kullback_leibler(log_p: Tensor, log_q: Tensor) -> Tensor:
+    """KL(p ‖ q) along the last axis, in nats."""
+    return (log_p.exp() * (log_p - log_q)).sum(-1)
+
+
+@torch.no_grad()
+def suppression(
+    model: Model,
+    interventions: Sequence[Intervention],
+    positive: Sequence[str],
+    negative: Sequence[str],
+    *,
+    position: Position = "last",
+    memory: int | None = None,
+) -> Suppression:
+    """On texts that the directions were not fitted on. Errors count the positive texts first."""
+    if min(len(positive), len(negative)) < 2:
+        raise BadInput("Suppression needs at least two texts of each class.")
+    memory = memory or default_budget(model.device)
+    sequences = model.encoder.encode([*positive, *negative])
+    pooled, last = _last_layer(model, Passes(model, interventions), sequences, position, memory)
+    a, b = slice(len(positive)), slice(len(positive), None)
+
+    def divergence(h: Tensor) -> float:
+        return jensen_shannon(*(_mean_distribution(model, h[side], memory) for side in (a, b)))
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        geometric = _lost(separation(pooled[a].numpy(), pooled[b].numpy()))
+    geometric[[model.layers in one for one in interventions]] = np.nan
+    behavioural = _lost(np.array([divergence(h) for h in last.unbind(1)]))
+    return Suppression(geometric, behavioural, pooled[:, 0].double().numpy())
+
+
+@torch.no_grad()
+def damage(
+    model: Model,
+    interventions: Sequence[Intervention],
+    documents: Sequence[Sequence[int]],
+    *,
+    memory: int | None = None,
+) -> Floats:
+    """For each intervention, the mean KL(clean ‖ ablated) over the token ids of unrelated text."""
+    if len(documents) == 0 or not all(map(len, documents)):
+        raise BadInput("Damage needs at least one document, and no empty one.")
+    passes = Passes(model, interventions)
+    totals = torch.zeros(len(documents), len(interventions), dtype=torch.float64)
+
+    def work(batch: Batch) -> None:
+        outputs = dict(passes(batch.ids))
+        for index, row in enumerate(batch.rows):
+            states = [outputs[n][index, : len(documents[row])] for n in range(len(passes))]
+            totals[row] = _total_divergences(model, states, left // 2)
+
+    with fast_kernels(model, memory or default_budget(model.device)) as left:
+        for_each_batch(model, documents, work, left // 2, kept_layers=model.layers + len(passes))
+    require_finite(totals, model)
+    return (totals.sum(0) / sum(map(len, documents))).numpy()
+
+
+def _last_layer(
+    model: Model, passes: Passes, sequences: list[list[int]], position: Position, memory: int
+) -> tuple[Tensor, Tensor]:
+    """The pooled states and those of the last token, each [texts, passes, d]."""
+    spans, ends = (pooled_spans(model, sequences, at) for at in (position, "last"))
+    result = torch.empty(len(sequences), len(passes), 2, model.width, dtype=torch.float32)
+
+    def work(batch: Batch) -> None:
+        span, end = spans[batch.rows].to(model.device), ends[batch.rows].to(model.device)
+        shortcut = only_positions(model, end[:, 0], batch.ids.shape[1])
+        with shortcut if position == "last" else nullcontext():
+            kept = {
+                number: torch.stack([pool(h, span, position), pool(h, end, "last")], 1)
+                for number, h in passes(batch.ids)
+            }
+        result[batch.rows] = torch.stack([kept[number] for number in sorted(kept)], 1).cpu()
+
+    with fast_kernels(model, memory) as left:
+        for_each_batch(model, sequences, work, left, kept_layers=model.layers)
+    require_finite(result, model)
+    return result[:, :, 0], result[:, :, 1]
+
+
+def _lost(values: Floats) -> Floats:
+    """1 − ablated / clean, where the clean value comes first."""
+    clean = values[0] if 0 < values[0] < np.inf else np.nan
+    lost: Floats = 1 - values[1:] / clean
+    return lost
+
+
+def _mean_distribution(model: Model, h: Tensor, memory: int) -> Floats:
+    def mean(rows: int) -> Floats:
+        parts = (model.logits(part).float().softmax(-1).sum(0) for part in h.split(rows))
+        return sum((part.cpu().double() for part in parts), torch.zeros(())).numpy() / len(h)
+
+    return shrinking(mean, _logit_rows(model, memory))
+
+
+def _total_divergences(model: Model, states: list[Tensor], memory: int) -> Tensor:
+    """Σ over positions of KL(first ‖ other), for each of the other states [T, d]."""
+
+    def total(rows: int) -> Tensor:
+        sums = torch.zeros(len(states) - 1, device=model.unembedding.device)
+        for parts in zip(*(h.split(rows) for h in states), strict=True):
+            logs = (model.logits(part).float().log_softmax(-1) for part in parts)
+            clean = next(logs)
+            for index, ablated in enumerate(logs):
+                sums[index] += kullback_leibler(clean, ablated).sum()
+        return sums.cpu()
+
+    return shrinking(total, _logit_rows(model, memory))
+
+
+def _logit_rows(model: Model, memory: int) -> int:
+    """Up to six float32 arrays of that many rows of logits exist at once."""
+    return min(_MOST_ROWS, memory // (6 * 4 * len(model.unembedding)))

@@ -1,0 +1,97 @@
+"""The CAZ paper's causal questions: which interventions each needs, and how it is answered.
+
+A sweep holds layer λ's effect at index λ − 1, and NaN where that effect is undefined.
+"""
+
+from collections.abc import Sequence
+from math import comb
+
+import numpy as np
+from scipy.stats import fisher_exact
+
+from analyses.ablation.passes import Intervention
+from analyses.caz.directions import (
+    adaptive_window,
+    delta_pca,
+    difference_of_means,
+    handoff,
+    windowed_pca,
+)
+from analyses.caz.metrics import Activations, Floats
+from analyses.caz.profiles import Profile
+from analyses.caz.regions import Region
+
+
+def best_layer(behavioural: Floats, damage: Floats) -> int | None:
+    """The layer with the most behavioural suppression for its damage, if any suppresses."""
+    usable = (behavioural > 0) & (damage > 0)
+    if not usable.any():
+        return None
+    return int(np.flatnonzero(usable)[(behavioural[usable] / damage[usable]).argmax()]) + 1
+
+
+def far_baseline(sweep: Floats, peaks: Sequence[int], distance: int) -> float:
+    """The mean suppression at the layers that are at least `distance` from every peak."""
+    gaps = np.abs(np.arange(1, len(sweep) + 1)[:, None] - np.asarray(peaks)).min(1)
+    far = sweep[(gaps >= distance) & ~np.isnan(sweep)]
+    return float(far.mean()) if far.size else np.nan
+
+
+def is_causal(at_peak: float, random: Floats, baseline: float) -> bool | None:
+    """Whether a suppression is positive, and beats every random direction and the far layers."""
+    rivals = np.array([0, baseline, *random])
+    if np.isnan(at_peak) or np.isnan(rivals).any():
+        return None
+    return bool(at_peak > rivals.max())
+
+
+def persistence(sweep: Floats, peak: int) -> float:
+    """The median suppression after the peak over that at it. Redundant encoding keeps it high."""
+    later = sweep[peak:][~np.isnan(sweep[peak:])]
+    return (
+        float(np.median(later) / sweep[peak - 1]) if later.size and sweep[peak - 1] > 0 else np.nan
+    )
+
+
+def compared_region(profile: Profile, threshold: float | None) -> tuple[Region, int | None]:
+    """The highest region that has a handoff, and that layer; failing that, the highest region."""
+    for region in sorted(profile.regions, key=lambda region: -region.separation):
+        if layer := handoff(profile.directions, region.end, threshold):
+            return region, layer
+    return profile.dominant, None
+
+
+def contenders(
+    positive: Activations, negative: Activations, region: Region, settled: int | None, deep: float
+) -> dict[str, list[Intervention]]:
+    """The interventions of each way to choose a direction, all on equally many layers.
+
+    A contender's effect is the mean over its interventions, and undefined if it has none.
+    """
+    directions = difference_of_means(positive, negative)
+    layers = len(directions)
+    window = adaptive_window(settled or region.peak, layers, deep)
+    first = int(np.clip(region.peak - len(window) // 2, 1, layers - len(window) + 1))
+    around_peak = range(first, first + len(window))
+
+    def own(chosen: Sequence[int], shift: int = 0) -> Intervention:
+        return {at + shift: directions[at + shift - 1] for at in chosen}
+
+    # One window on each side has the handoff's depth on average, so a trend with depth cancels.
+    has_sides = settled and window[0] > 1 and window[-1] < layers
+    span = (positive, negative, region.start, region.end)
+    return {
+        "handoff": [own(window)] if settled else [],
+        "control": [own(window, -1), own(window, 1)] if has_sides else [],
+        "peak": [own(around_peak)],
+        "delta_pca": [dict.fromkeys(around_peak, delta_pca(*span))],
+        "windowed_pca": [dict.fromkeys(around_peak, windowed_pca(*span))],
+    }
+
+
+def cohort_p(first: Sequence[bool], second: Sequence[bool]) -> float | None:
+    """Fisher's exact p that the first cohort is true more often; None if it cannot reach 0.05."""
+    if comb(len(first) + len(second), len(first)) < 20:
+        return None
+    table = [[sum(cohort), len(cohort) - sum(cohort)] for cohort in (first, second)]
+    return float(fisher_exact(table, alternative="greater").pvalue)

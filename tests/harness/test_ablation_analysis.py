@@ -1,0 +1,160 @@
+import io
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+
+from analyses import extract, load_model
+from analyses.ablation import damage, each_layer, suppression
+from analyses.caz.directions import difference_of_means
+from analyses.checkpoint import describe
+from harness.analysis import Shown
+from harness.builtin.ablation import Ablation
+from harness.builtin.ablation.compute import CONTROL
+from harness.builtin.caz import Caz
+from harness.data.samples import Corpus, Document, Pair
+from harness.study import ConceptSpec, CorpusSpec
+from prereg.attempt import Findings
+from prereg.errors import InputError
+from prereg.plan import SealedModel
+from tests.support.context import context_in, local_weights
+from tests.support.models import save_tiny
+
+LAYERS = 12
+CAZ = Caz(bootstrap=20, permutations=20, held_out=0.4, valley=0, handoff_threshold=0.5)
+ABLATION = Ablation(documents=2, random_directions=3)
+DOCUMENTS = [Document(list(range(10 + n, 22 + n)), str(n)) for n in range(3)]
+
+
+def pairs(count, seed):
+    rng = np.random.default_rng(seed)
+    stems = ["".join(rng.choice(list("abcdefgh"), 6)) for _ in range(count)]
+    return [Pair(f"{s}+.", f"{s}-.", f"topic {n}", f"row {n}") for n, s in enumerate(stems)]
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    root = tmp_path_factory.mktemp("ablation")
+    folders = {family: save_tiny(family, root / family, LAYERS) for family in ("gemma4", "gpt2")}
+    drawn = {"few": pairs(4, 0), "first": pairs(10, 1), "second": pairs(10, 2)}
+    with context_in(
+        root,
+        models={
+            key: SealedModel(name=None, dtype="float32", resolved=asdict(describe(folder)))
+            for key, folder in folders.items()
+        },
+        weights={key: local_weights(folder) for key, folder in folders.items()},
+        concepts={key: ConceptSpec(path=key) for key in drawn},
+        pairs=drawn,
+        corpus=CorpusSpec(path="corpus"),
+        documents=dict.fromkeys(folders, Corpus([], DOCUMENTS)),
+        analyses={"caz": CAZ, "ablation": ABLATION},
+    ) as (context, engine):
+        context = replace(context, results={"caz": CAZ.run(context)})
+        yield context, engine, ABLATION.run(context)
+
+
+def test_it_measures_what_it_declares_within_the_ranges(study):
+    context, _, result = study
+    declared = {measure.name: measure for measure in ABLATION.measures(context)}
+    assert result.measures.keys() == declared.keys()
+    for name, value in result.measures.items():
+        low, high = declared[name].low, declared[name].high
+        assert value is None or ((low is None or low <= value) and (high is None or value <= high))
+    assert all(error <= tolerance for error, tolerance in result.controls.values())
+    assert len(result.controls) == 2
+
+
+def test_directions_are_fitted_on_some_topics_and_judged_on_the_others(study):
+    context, _, result = study
+    model = load_model(context.weights["gemma4"].location)
+    held_out = context.results["caz"].shared["held_out"]["first"]
+    texts = np.array([[pair.positive, pair.negative] for pair in context.pairs["first"]])
+    fitted = (extract(model, side.tolist()) for side in texts[~held_out].T)
+    sweep = each_layer(difference_of_means(*fitted))
+    expected = suppression(model, sweep, *texts[held_out].T.tolist())
+    damages = damage(model, sweep, [document.token_ids for document in DOCUMENTS[:2]])
+    curves = {
+        "geometric": expected.geometric,
+        "behavioural": expected.behavioural,
+        "damage": damages,
+    }
+    for name, curve in curves.items():
+        found = np.array(result.curves[f"gemma4.first.{name}"], float)
+        np.testing.assert_allclose(found, curve, atol=1e-4)
+    best = np.argmax(expected.behavioural / damages) + 1
+    assert result.shared["best_layer"]["gemma4"]["first"] == best
+
+
+def test_the_gentle_regions_are_those_that_caz_reports(study):
+    context, _, result = study
+    reported = [
+        (row["model"], row["concept"], row["peak"])
+        for row in context.results["caz"].tables["regions"]
+        if row["strength"] == "gentle" and row["concept"] != "few"
+    ]
+    rows = result.tables["gentle_regions"]
+    assert reported
+    assert [(row["model"], row["concept"], row["peak"]) for row in rows] == reported
+    for row in rows:
+        sweep = result.curves[f"{row['model']}.{row['concept']}.geometric"]
+        assert row["suppression"] == sweep[row["peak"] - 1]
+
+
+def test_handoff_preferences_add_up_by_attention_type(study):
+    measures = study[2].measures
+    for model, attention in [("gpt2", "mha"), ("gemma4", "gqa")]:
+        cases = [f"{model}.{concept}" for concept in ("first", "second")]
+        compared = [case for case in cases if measures[f"{case}.by_handoff"] is not None]
+        wins = [measures[f"{case}.by_handoff"] > measures[f"{case}.by_peak"] for case in compared]
+        assert wins
+        assert measures[f"{model}.handoff_share"] == np.mean(wins)
+        assert measures[f"{attention}_handoff_share"] == (np.mean(wins) > 0.5)
+    assert measures["attention_p"] is None
+
+
+def test_with_fewer_than_five_topics_nothing_is_defined(study):
+    assert {value for name, value in study[2].measures.items() if ".few." in name} == {None}
+
+
+def test_a_second_run_computes_nothing_even_on_fewer_models(study):
+    context, engine, result = study
+    computed = engine.computed
+    fewer = replace(context, models={"gpt2": context.models["gpt2"]})
+    again = ABLATION.model_copy(update={"models": ["gpt2"]}).run(fewer)
+    assert engine.computed == computed
+    assert again.shared["best_layer"] == {"gpt2": result.shared["best_layer"]["gpt2"]}
+
+
+def test_the_control_fails_if_texts_and_activations_do_not_belong_together(study):
+    context = study[0]
+    mixed = replace(
+        context,
+        models={"gpt2": context.models["gpt2"]},
+        concepts={"first": context.concepts["first"]},
+        pairs={"first": context.pairs["second"]},
+    )
+    error, tolerance = ABLATION.small().run(mixed).controls["gpt2", CONTROL]
+    assert error > tolerance
+
+
+def test_a_study_that_cannot_be_ablated_is_refused_before_it_runs(study):
+    context = study[0]
+    with pytest.raises(InputError, match="`eval` of at least 1"):
+        ABLATION.measures(replace(context, corpus=CorpusSpec(path="corpus", eval=0)))
+    with pytest.raises(InputError, match="final_norm"):
+        ABLATION.measures(replace(context, analyses={"caz": Caz(final_norm=True)}))
+
+
+@pytest.mark.parametrize(
+    ("few", "names"), [(12, ["sweep", "directions"]), (1, ["sweep", "best_depth", "directions"])]
+)
+def test_figures_are_drawn_for_few_cases_and_for_many(study, monkeypatch, few, names):
+    context, _, result = study
+    monkeypatch.setattr("harness.builtin.ablation.figures.FEW_CASES", few)
+    windows = {"gpt2.first.best_layer": {"mid": (4, 8)}}
+    shown = Shown(result.measures, Findings(curves=result.curves), windows)
+    drawings = list(ABLATION.figures(context, shown))
+    assert [drawing.name for drawing in drawings] == names
+    for drawing in drawings:
+        drawing.figure.savefig(io.BytesIO(), format="svg")
