@@ -9,20 +9,16 @@ import torch
 T = TypeVar("T")
 
 
-def free_memory(device: str | torch.device) -> int:
-    """Bytes that this process could still allocate on the device."""
-    device = torch.device(device)
-    if device.type != "cuda":
-        return int(psutil.virtual_memory().available)
-    held_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + held_for_reuse
-
-
 def default_budget(device: str | torch.device) -> int:
-    """Bytes of working memory: half of what is free, which leaves room for rough estimates."""
+    """Bytes of working memory: a quarter of all that the device has.
+
+    It does not follow what is free, because batch shapes decide the last bits of a result.
+    """
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
-    return free_memory(device) // 2
+    if torch.device(device).type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory) // 4
+    return int(psutil.virtual_memory().total) // 4
 
 
 def shrinking(work: Callable[[int], T], size: int) -> T:

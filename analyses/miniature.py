@@ -1,4 +1,4 @@
-"""A model's stand-in for rehearsals: the same architecture and depth, narrow, with random weights."""
+"""A stand-in for rehearsals: a model's architecture and depth, narrow, with random weights."""
 
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from analyses.checkpoint.encoder import load_tokenizer
 from analyses.checkpoint.files import opened
 from analyses.checkpoint.layout import find_layout, skeleton
 from analyses.errors import BadInput
-from analyses.model.loading import attention_implementation
 
 WIDTH, HEADS = 32, 2
 _HEAD = WIDTH // HEADS
@@ -47,9 +46,7 @@ def random_network(config: PreTrainedConfig, seed: int) -> Any:
     """Weights under which every part matters. Gains of 1 and biases of 0 would hide mistakes."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        network = AutoModelForCausalLM.from_config(
-            config, dtype=torch.float32, attn_implementation=attention_implementation(config)
-        )
+        network = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
         for parent in network.modules():
             for name, module in parent.named_children():
                 _randomise(module, damped=_is_damped(name, parent))

@@ -9,7 +9,7 @@ from analyses import products
 
 
 def seconds(work: Callable[[], object]) -> float:
-    """One call. With one CPU thread it counts processor time, which other programs do not add to."""
+    """One call. With one CPU thread it counts processor time, to which no other program adds."""
     on_gpu = torch.cuda.is_initialized()
     clock = time.process_time if torch.get_num_threads() == 1 and not on_gpu else time.perf_counter
     wait = torch.cuda.synchronize if on_gpu else lambda: None

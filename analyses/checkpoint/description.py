@@ -36,7 +36,9 @@ def describe(location: str | Path, revision: str | None = None) -> Description:
             layers=len(layout.blocks),
             width=layout.head.in_features,
             vocabulary=layout.head.out_features,
-            parameters=sum(p.numel() for p in {*layout.decoder.parameters(), layout.head.weight}),
+            parameters=sum(
+                p.numel() for p in {*layout.decoder.parameters(), *layout.head.parameters()}
+            ),
             attention="GQA" if _shares_keys(config.get_text_config().to_dict()) else "MHA",
         )
 

@@ -20,7 +20,6 @@ class Batch:
     """Which of the sequences it holds."""
     ids: Tensor
     """[B, T], padded on the right, whatever side the tokenizer prefers."""
-    lengths: Tensor
 
 
 def for_each_batch(
@@ -59,8 +58,7 @@ def _batch(sequences: Sequence[Sequence[int]], rows: list[int], device: torch.de
     chosen = [list(sequences[row]) for row in rows]
     # Padding repeats a token of the text, so it overflows no more readily than the text does.
     ids = [tokens + tokens[-1:] * (len(chosen[0]) - len(tokens)) for tokens in chosen]
-    lengths = [len(tokens) for tokens in chosen]
-    return Batch(rows, torch.tensor(ids, device=device), torch.tensor(lengths, device=device))
+    return Batch(rows, torch.tensor(ids, device=device))
 
 
 def _bytes_per_token(model: Model, length: int, kept_layers: int) -> int:

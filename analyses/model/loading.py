@@ -10,7 +10,6 @@ from analyses.checkpoint.encoder import load_tokenizer
 from analyses.checkpoint.files import opened
 from analyses.checkpoint.layout import find_layout, skeleton
 from analyses.errors import BadInput
-from analyses.memory import free_memory
 from analyses.model.adapter import Model
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -29,7 +28,6 @@ def load_model(
         raise BadInput(f"The dtype must be one of {', '.join(DTYPES)}, not {dtype!r}.")
     _check_device(device)
     with opened(name_or_folder, revision) as files:
-        config = files.config()
         shapes = skeleton(files.config())
         find_layout(shapes)  # Refuse before a long download.
         files.fetch_weights()
@@ -37,18 +35,12 @@ def load_model(
             files.folder,
             dtype=DTYPES[dtype],
             device_map=_placement(device, shapes.num_parameters() * DTYPES[dtype].itemsize),
-            attn_implementation=attention_implementation(config),
             trust_remote_code=False,
             ignore_mismatched_sizes=True,  # Refused below, by name.
             output_loading_info=True,
         )
         _check_complete(network, report)
         return Model(network.eval().requires_grad_(False), load_tokenizer(files))
-
-
-def attention_implementation(config: Any) -> str | None:
-    """SDPA, the default, silently leaves out Gemma-2's cap on attention logits."""
-    return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
 
 
 def _check_device(device: str) -> None:
@@ -64,7 +56,7 @@ def _placement(device: str, size: int) -> str:
         return device
     if not torch.cuda.is_available():
         return "cpu"
-    if torch.cuda.device_count() == 1 or size <= _WEIGHTS_SHARE * free_memory("cuda"):
+    if torch.cuda.device_count() == 1 or size <= _WEIGHTS_SHARE * torch.cuda.mem_get_info()[0]:
         return "cuda"
     return "balanced"
 

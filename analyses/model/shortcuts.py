@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from transformers.pytorch_utils import Conv1D
 
 from analyses.model.adapter import Model
@@ -37,6 +38,7 @@ _OWN_POSITION = {
     *("self_attn.q_proj", "self_attn.o_proj", "self_attn.out_proj", "fc1", "fc2"),
 }
 """The parts of a block whose result at one position matters to no other position."""
+_STEP = 64
 
 
 @contextmanager
@@ -63,6 +65,8 @@ def fast_kernels(model: Model, memory: int) -> Iterator[int]:
                 stack.enter_context(_forward(follower, lambda x: x))
             product = prepared_linear(_weight(module), module.bias, fused, repack=repack)
             stack.enter_context(_forward(module, product))
+        if layers:
+            stack.enter_context(_StaircaseAttention())
         yield memory - size * repack
 
 
@@ -75,6 +79,35 @@ def only_positions(model: Model, positions: Tensor, length: int) -> Iterator[Non
             if name in _OWN_POSITION and model.config.model_type in _KNOWN:
                 stack.enter_context(_forward(module, partial(_on_rows, module.forward, rows)))
         yield
+
+
+class _StaircaseAttention(TorchFunctionMode):
+    """The CPU kernel skips masked keys only in runs of 512. Here queries go 64 at a time, each
+    with the keys up to its own end, which saves a third of the work on a text of 250 tokens."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if (
+            func is not nn.functional.scaled_dot_product_attention
+            or len(args) != 3
+            or not kwargs.get("is_causal")
+            or kwargs.get("attn_mask") is not None
+            or not _STEP < args[0].shape[-2] == args[1].shape[-2] <= 16 * _STEP
+        ):
+            return func(*args, **kwargs)
+        query, key, value = args
+        length = query.shape[-2]
+        mask = query.new_full((length, length), -torch.inf).triu(1)
+        steps = []
+        for start in range(0, length, _STEP):
+            asking, seen = slice(start, start + _STEP), slice(start + _STEP)
+            options = kwargs | {"attn_mask": mask[asking, seen], "is_causal": False}
+            step = func(query[..., asking, :], key[..., seen, :], value[..., seen, :], **options)
+            steps.append(step.transpose(-2, -3))
+        # In memory the heads of a position lie together, as the output projection wants them.
+        return torch.cat(steps, -3).transpose(-2, -3)
 
 
 def _on_rows(forward: Callable[[Tensor], Tensor], rows: Tensor, x: Tensor) -> Tensor:
