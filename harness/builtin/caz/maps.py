@@ -1,11 +1,11 @@
 """Figures with a row for each model, for studies with too many cases for a panel each."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
+from numpy.typing import NDArray
 
 from harness.analysis import Drawing, Scope, Shown
 from harness.report import style
@@ -42,13 +42,13 @@ def maps(scope: Scope, shown: Shown) -> Iterator[Drawing]:
 
 def peak_windows(case: str, shown: Shown) -> dict[str, tuple[float, float]]:
     """The layers that each prediction allows the peak, whether it speaks of layers or of depth."""
-    layers = len(shown.findings.curves[f"{case}.separation"])
-    windows = dict(shown.windows.get(f"{case}.peak", {}))
-    for prediction, (low, high) in shown.windows.get(f"{case}.peak_depth", {}).items():
-        # The nudge keeps a bound such as 0.3 × 10 on its own layer.
-        first, last = max(low, 0) * layers - 1e-9, min(high, 1) * layers + 1e-9
-        windows.setdefault(prediction, (math.ceil(first), math.floor(last)))
-    return windows
+    layers = np.arange(1, len(shown.findings.curves[f"{case}.separation"]) + 1)
+    allowed: dict[str, NDArray[np.bool_]] = {}
+    for name, values in {"peak": layers, "peak_depth": layers / len(layers)}.items():
+        for prediction, (low, high) in shown.windows.get(f"{case}.{name}", {}).items():
+            inside = (low <= values) & (values <= high)
+            allowed[prediction] = inside & allowed.get(prediction, inside)
+    return {name: (layers[at][0], layers[at][-1]) for name, at in allowed.items() if at.any()}
 
 
 def _draw_rows(axes: Axes, cases: list[str], shown: Shown) -> AxesImage:
@@ -65,8 +65,7 @@ def _draw_rows(axes: Axes, cases: list[str], shown: Shown) -> AxesImage:
     axes.hlines(row, (low - 1) / layers, high / layers, color=style.INK, lw=0.8, label=label)
     axes.plot((peak - 0.5) / layers, row, "D", color=style.INK, ms=2.5, label="Peak")
     for at, case, count in zip(row, cases, layers, strict=True):
-        for prediction, window in peak_windows(case, shown).items():
-            first, last = np.clip(window, 1, count)
+        for prediction, (first, last) in peak_windows(case, shown).items():
             span, label = [(first - 1) / count, last / count], f"Predicted by {prediction}"
             axes.plot(span, [at + 0.35] * 2, color=style.VERMILION, lw=1.2, label=label)
     axes.set(xlim=(0, 1), xticks=[0, 0.5, 1])

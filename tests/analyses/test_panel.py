@@ -1,0 +1,152 @@
+"""Each statistic finds a planted effect, and stays at its level on data that only clusters."""
+
+from itertools import permutations
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from analyses import panel
+from analyses.panel import Draws
+from analyses.panel.p2_ordering import kendall_tau
+
+SEEDS = 200
+AT_MOST = stats.binom.ppf(0.99, SEEDS, 0.05) / SEEDS
+"""What a test of level 5% exceeds for one set of seeds in a hundred."""
+
+
+def table(rng, models=8, concepts=7):
+    """Noise in which the cases of a model, and those of a concept, go together."""
+    shapes = (models, 1), (1, concepts), (models, concepts)
+    return sum(rng.normal(size=shape) for shape in shapes)
+
+
+def optimum_by(shape):
+    def case(rng, effect, draws):
+        start = np.broadcast_to(rng.integers(1, 6, shape), (6, 7)).astype(float)
+        best = start + 2 if effect else np.broadcast_to(rng.integers(1, 13, shape), (6, 7)) * 1.0
+        return panel.optimum(best, start, start + 6, np.full(6, 12.0), draws)
+
+    return case
+
+
+def ordering(rng, effect, draws):
+    depths = rng.integers(1, 5, (8, 7)) + effect * 3 * np.arange(7) + rng.integers(5, size=(8, 1))
+    return panel.ordering(depths / 30, draws)
+
+
+def abstraction(rng, effect, draws):
+    return panel.abstraction(table(rng) + effect * 3 * np.arange(7), np.arange(7.0), draws)
+
+
+def decay(rng, effect, draws):
+    clustering = table(rng)
+    return panel.decay(table(rng) + effect * 10 * clustering, clustering, draws)
+
+
+def lexical(rng, effect, draws):
+    excess = rng.normal(size=7) + 0.3 * rng.normal(size=(8, 7)) + effect * 4
+    return panel.lexical(np.where(rng.random((8, 7)) < 0.6, excess, np.nan), draws)
+
+
+def families(rng, effect, draws):
+    family = np.repeat([0, 1, 2], [8, 4, 3])
+    shares = rng.binomial(7, 0.5 + effect * 0.45 * (family - 1)) / 7
+    return panel.families(shares, list(map(str, family)), np.arange(1.0, 16), draws)
+
+
+CASES = {
+    "P1, alike within models": optimum_by((6, 1)),
+    "P1, alike within concepts": optimum_by((1, 7)),
+    "P2": ordering,
+    "P3": abstraction,
+    "P4": decay,
+    "P6": lexical,
+    "P7": families,
+}
+
+
+def rate(case, effect, seeds):
+    results = (case(np.random.default_rng(seed), effect, Draws(seed, 199)) for seed in range(seeds))
+    return np.mean([result.p < 0.05 for result in results])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_planted_effect_is_found(name):
+    assert rate(CASES[name], 1, 20) == 1
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_false_positives_stay_at_the_level(name):
+    assert 0 < rate(CASES[name], 0, SEEDS) <= AT_MOST
+
+
+@pytest.mark.parametrize("case", [abstraction, decay, lexical])
+def test_an_effect_in_the_wrong_direction_is_not_support(case):
+    assert case(np.random.default_rng(0), -1, Draws()).p > 0.9
+
+
+def test_a_test_that_cannot_reach_its_level_has_no_p():
+    rising = np.arange(1.0, 6)[None]
+    assert np.isnan(panel.abstraction(rising[:, :3], rising[0, :3], Draws()).p)
+    assert panel.abstraction(rising[:, :4], rising[0, :4], Draws()).p == 1 / 24
+    assert np.isnan(panel.abstraction(rising, np.array([1.0, 1, 1, 2, 2]), Draws()).p)
+    assert np.isnan(panel.lexical(rising[:, :4], Draws()).p)
+    assert panel.lexical(rising, Draws()).p == 1 / 32
+    assert np.isnan(panel.families(rising[0, :4], list("aabb"), rising[0, :4], Draws()).p)
+    one_model = np.full((1, 12), 3.0), np.ones((1, 12)), np.full((1, 12), 6.0), np.array([12.0])
+    assert np.isnan(panel.optimum(*one_model, Draws()).p)
+
+
+def test_constant_data_is_undefined_and_never_zero():
+    flat, rising = np.full((6, 6), 0.1), np.arange(1.0, 7)
+    assert panel.ordering(flat, Draws()).models == 0
+    found = [
+        panel.ordering(flat, Draws()).tau,
+        panel.abstraction(flat, rising, Draws()).rho,
+        panel.decay(flat, flat * rising, Draws()).r,
+        panel.families(flat[0], list("aaabbb"), rising, Draws()).between,
+        panel.lexical(flat * np.nan, Draws()).difference,
+        panel.case_correlation(flat, flat * rising, Draws(count=50)).low,
+        panel.word_clustering(np.ones((1, 4))),
+    ]
+    assert np.isnan(found).all()
+
+
+def test_the_ends_of_a_zone_are_not_inside_it():
+    best = np.array([[2, 3, 5, 6, 9, np.nan]])
+    found = panel.optimum(best, np.full((1, 6), 2), np.full((1, 6), 6), np.array([10]), Draws())
+    assert (found.cases, found.inside, found.after) == (5, 0.4, 0.4)
+    assert found.chance == pytest.approx(0.3)
+
+
+def test_the_statistics_equal_scipys():
+    rng = np.random.default_rng(0)
+    depths = rng.integers(1, 6, (6, 7)) / 8
+    others = [np.delete(depths, row, 0).mean(0).round(12) for row in range(6)]
+    taus = [stats.kendalltau(*pair).statistic for pair in zip(depths, others, strict=True)]
+    assert panel.ordering(depths, Draws(count=50)).tau == pytest.approx(np.median(taus))
+    assert kendall_tau(depths[0], depths[1]) == pytest.approx(stats.kendalltau(*depths[:2])[0])
+
+    a, b = table(rng, concepts=5), table(rng, concepts=5)
+    rho = panel.abstraction(a, b[0], Draws()).rho
+    assert rho == pytest.approx(stats.spearmanr(a.mean(0), b[0]).statistic)
+    rs = np.array([np.corrcoef(a.mean(0), order)[0, 1] for order in permutations(b.mean(0))])
+    found = panel.decay(a, b, Draws())
+    assert (found.r, found.p) == pytest.approx((rs[0], np.mean(rs >= rs[0])))
+    by_case = panel.case_correlation(a, a + b, Draws(count=200))
+    assert by_case.low < by_case.r < by_case.high
+    assert by_case.r == pytest.approx(stats.pearsonr(a.ravel(), (a + b).ravel()).statistic)
+
+    shares, sizes = rng.random(8), np.array([1.0, 2, 2, 4, 5, 6, 7, 8])
+    found = panel.families(shares, list("aaaabbcc"), sizes, Draws(count=50))
+    ratio = found.between / 2 / ((1 - found.between) / 5)
+    assert ratio == pytest.approx(stats.f_oneway(*np.split(shares, [4, 6])).statistic)
+    assert found.size_r == pytest.approx(stats.pearsonr(shares, np.log(sizes)).statistic)
+    assert (found.count, found.sizes) == (3, 3)
+
+
+def test_word_measures_use_cosines():
+    words = np.array([[2.0, 0], [-3, 0], [0, 5]])
+    assert panel.word_clustering(words) == pytest.approx(-1 / 3)
+    assert panel.lexical_excess(*np.eye(2), words) == pytest.approx(2 / 3 - 1 / 3)

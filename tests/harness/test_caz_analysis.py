@@ -1,0 +1,124 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import analyses
+from analyses.errors import BadInput
+from harness.analysis import Shown
+from harness.builtin.caz import Caz, activations
+from harness.builtin.caz.maps import peak_windows
+from harness.report.figures import pictures
+from harness.study import ConceptSpec
+from prereg.attempt import Findings
+from tests.support.concepts import pairs_about, scope_of, sealed_model
+from tests.support.context import context_in, local_weights
+from tests.support.models import save_tiny
+
+QUICK = Caz(bootstrap=50, permutations=50)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_tiny("llama", tmp_path_factory.mktemp("model"), layers=6)
+
+
+def run(root, folder, pairs, caz=QUICK):
+    with context_in(
+        root,
+        models={"m": sealed_model(layers=6, width=32)},
+        weights={"m": local_weights(folder)},
+        concepts={key: ConceptSpec(path=key) for key in pairs},
+        pairs=pairs,
+    ) as (context, engine):
+        result = caz.run(context)
+    assert set(result.measures) == {measure.name for measure in caz.measures(context)}
+    return result, engine
+
+
+def extracted(folder, pairs, **pooling):
+    texts = [pair.positive for pair in pairs] + [pair.negative for pair in pairs]
+    return np.split(analyses.extract(analyses.load_model(folder), texts, **pooling), 2)
+
+
+@pytest.mark.parametrize(
+    "pooling", [{}, {"position": "mean", "final_norm": True}, {"position": -2}]
+)
+def test_chunked_results_equal_a_profile_of_all_texts(tmp_path, folder, monkeypatch, pooling):
+    monkeypatch.setattr(activations, "PAIRS_A_CHUNK", 5)
+    pairs = pairs_about("joy")
+    result, _ = run(tmp_path, folder, {"joy": pairs}, QUICK.model_copy(update=pooling))
+    expected = analyses.caz.profile(*extracted(folder, pairs, **pooling))
+    np.testing.assert_allclose(result.curves["m.joy.separation"], expected.separation, rtol=1e-4)
+    assert result.measures["m.joy.peak"] == expected.separation.argmax() + 1
+    assert result.measures["m.joy.peak_depth"] == expected.peak / 6
+    low, high, width = (result.measures[f"m.joy.peak_{name}"] for name in ("low", "high", "width"))
+    assert width == high - low
+    assert len(result.shared["activations"]["m"]["joy"]) == 3
+
+
+def test_saved_directions_never_saw_the_held_out_topics(tmp_path, folder):
+    pairs = pairs_about("joy")
+    result, _ = run(tmp_path, folder, {"joy": pairs})
+    fitted = [one for one, held in zip(pairs, result.shared["held_out"]["joy"]) if not held]  # noqa: B905
+    assert len({pair.topic for pair in fitted}) == 4
+    expected = analyses.caz.directions.difference_of_means(*extracted(folder, fitted))
+    saved = result.artifacts["m/joy/directions.safetensors"]
+    np.testing.assert_allclose(saved["difference_of_means"], expected, atol=1e-4)
+    assert saved["delta_pca"].shape == saved["windowed_pca"].shape == (32,)
+
+
+def test_with_four_topics_only_point_measures_are_defined(tmp_path, folder):
+    result, _ = run(tmp_path, folder, {"joy": pairs_about("joy", topics=4)})
+    assert result.measures["m.joy.peak_separation"] > 0
+    for name in "peak_width", "peak_low", "peak_floor", "probe_accuracy":
+        assert result.measures[f"m.joy.{name}"] is None
+    assert result.tables["regions"][0]["survival"] is None
+
+
+def test_embeddings_are_measured_apart_and_undefined_where_texts_end_alike(tmp_path, folder):
+    pairs = {"joy": pairs_about("joy")}
+    plain, _ = run(tmp_path, folder, pairs)
+    last, _ = run(tmp_path, folder, pairs, QUICK.model_copy(update={"embedding": True}))
+    assert last.measures.pop("m.joy.embedding_separation") is None
+    assert last.measures == plain.measures
+    mean, _ = run(tmp_path, folder, pairs, Caz(embedding=True, position="mean"))
+    assert mean.measures["m.joy.embedding_separation"] > 0
+
+
+def test_moved_data_recomputes_nothing_and_a_new_detector_only_profiles(tmp_path, folder):
+    pairs = pairs_about("joy")
+    run(tmp_path, folder, {"joy": pairs})
+    moved = [replace(pair, origin="elsewhere") for pair in pairs]
+    assert run(tmp_path, folder, {"joy": moved})[1].computed == 0
+    assert run(tmp_path, folder, {"joy": pairs}, Caz(valley=0.5))[1].computed == 1
+
+
+def test_errors_name_the_row_or_the_case(tmp_path, folder):
+    pairs = pairs_about("joy")
+    pairs[7] = replace(pairs[7], negative="x" * 5000)
+    with pytest.raises(BadInput, match=r"joy.jsonl, row 8: the negative text has 5001 tokens"):
+        run(tmp_path, folder, {"joy": pairs})
+    with pytest.raises(BadInput, match=r"models.m, concepts.joy: Neither class varies at layer 1"):
+        run(tmp_path, folder, {"joy": pairs_about("joy")}, Caz(position="first"))
+
+
+def test_a_window_of_depths_is_drawn_on_the_layers_that_satisfy_it():
+    windows = {"m.c.peak_depth": {"late": (np.nextafter(0.5, 1), np.inf), "at": (0.3, 0.3)}}
+    shown = Shown({}, Findings(curves={"m.c.separation": [1.0] * 10}), windows)
+    assert peak_windows("m.c", shown) == {"late": (6, 10), "at": (3, 3)}
+
+
+@pytest.mark.parametrize(("models", "topics"), [("a", 4), ("ab", 6), ("abcdefg", 6)])
+def test_figures_show_the_prediction_for_few_cases_and_for_many(tmp_path, folder, models, topics):
+    result, _ = run(tmp_path, folder, {c: pairs_about(c, topics=topics) for c in ("awe", "joy")})
+
+    def repeated(values):
+        return {model + name[1:]: value for name, value in values.items() for model in models}
+
+    curves = {k: [None if np.isnan(x) else x for x in v] for k, v in result.curves.items()}
+    findings = Findings(curves=repeated(curves), details=repeated(result.details))
+    shown = Shown(repeated(result.measures), findings, {"a.joy.peak": {"late": (4, np.inf)}})
+    drawn = pictures(QUICK.figures(scope_of(models, ["awe", "joy"]), shown))
+    assert b"Predicted by late" in drawn[0].svg
+    assert ("layer_cosines" in [picture.name for picture in drawn]) == (len(models) < 7)

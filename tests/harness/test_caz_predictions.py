@@ -1,0 +1,109 @@
+"""The shipped rules for P1 to P7, fed the paper's figures and their opposites."""
+
+import pytest
+
+from harness.builtin.panel import Panel
+from harness.config.compose import load_study
+from harness.workspace import Workspace
+from prereg.verdicts import decide, reads
+from tests.support.concepts import scope_of
+from tests.support.rule_plans import plan_of
+
+PAPER = {
+    # 16 models × 7 concepts. The paper says only that the optimum lies after the zone.
+    "optimum": {"cases": 112, "inside": 0.15, "p": 0.9},
+    "ordering": {"models": 26, "concepts": 17, "tau": 0.473, "p": 1.49e-8},
+    "abstraction": {"concepts": 6, "outside_scale": False, "rho": 0.294, "p": 0.003},
+    "decay": {"regions": 3.4, "r": 0.173, "p": 0.019},
+    # It has 122 ordered pairs, and no refitted null.
+    "alignment": {"pairs": 61, "low": 0.147, "p_layers": None, "p_concepts": None},
+    "lexical": {"cases": 46, "difference": 0.001, "p": 0.82},
+    # It describes differences between families, and tests none.
+    "families": {"count": 8, "sizes": 7, "p": 0.01},
+}
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    return Workspace(tmp_path_factory.mktemp("workspace"))
+
+
+@pytest.fixture(scope="module")
+def plan(workspace):
+    analysis = {"parameters": {}, "version": 1, "reads": [], "needs": [], "models": []}
+    predictions = load_study(workspace, "caz").predictions
+    return plan_of("True", predictions=predictions, analyses={"panel": analysis})
+
+
+def verdict(plan, name, **changes):
+    measures = {
+        f"panel.{topic}.{measure}": changes.get(measure, value)
+        for topic, values in PAPER.items()
+        for measure, value in values.items()
+    }
+    return decide(plan, name, measures, lambda measure: None)
+
+
+def test_the_papers_figures_give_the_papers_verdicts(plan):
+    assert {name: verdict(plan, name).verdict for name in plan.predictions} == {
+        "P1": "not_supported",
+        "P2": "partially_supported",
+        "P3": "exploratory",
+        "P4": "not_testable",
+        "P5": "inconclusive",
+        "P5_published": "exploratory",
+        "P6": "not_supported",
+        "P7": "inconclusive",
+    }
+    assert verdict(plan, "P5_published").outcome == "supported"
+    assert verdict(plan, "P7").reason == "Inconclusive: no family with 8 sizes"
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "expected"),
+    [
+        ("P1", {"inside": 0.6, "p": 0.01}, "supported"),
+        ("P1", {"inside": 0.5, "p": 0.01}, "not_supported"),
+        ("P1", {"cases": 9}, "inconclusive"),
+        ("P2", {"tau": 0.8}, "supported"),
+        ("P2", {"tau": 0.9, "p": 0.05}, "not_supported"),
+        ("P2", {"models": 5}, "inconclusive"),
+        ("P3", {"outside_scale": True, "concepts": 10}, "supported"),
+        ("P3", {"outside_scale": True, "concepts": 10, "p": 0.2}, "not_supported"),
+        ("P3", {"outside_scale": True, "concepts": 9}, "exploratory"),
+        ("P3", {"concepts": 17}, "exploratory"),
+        ("P4", {"regions": 1.4}, "supported"),
+        ("P4", {"regions": 1.4, "r": -0.5, "p": 0.9}, "not_supported"),
+        ("P5", {"p_layers": 0.01, "p_concepts": 0.01}, "supported"),
+        ("P5", {"p_layers": 0.3, "p_concepts": 0.01}, "partially_supported"),
+        ("P5", {"p_layers": 0.01, "p_concepts": 0.3}, "partially_supported"),
+        ("P5", {"p_layers": 0.01, "p_concepts": 0.01, "low": -0.1}, "not_supported"),
+        ("P6", {"p": 0.01}, "supported"),
+        ("P6", {"difference": -0.1, "p": None}, "inconclusive"),
+        ("P7", {"sizes": 8}, "supported"),
+        ("P7", {"sizes": 8, "p": 0.4}, "not_supported"),
+    ],
+)
+def test_each_rule_can_go_every_way(plan, name, changes, expected):
+    assert verdict(plan, name, **changes).verdict == expected
+
+
+def test_the_rules_read_measures_that_the_panel_declares(plan):
+    declared = Panel(ablation=True).measures(scope_of(["a"], ["c"]))
+    read = set().union(*(reads(plan, name) for name in plan.predictions))
+    assert read <= {f"panel.{measure.name}" for measure in declared}
+
+
+@pytest.mark.parametrize("name", ["caz", "caz_paper", "gemma4_caz"])
+def test_one_override_moves_all_concepts(workspace, name):
+    study = load_study(workspace, name, ["vars.rosetta=my/pairs"])
+    assert [concept.path for concept in study.concepts.values()] == ["my/pairs"] * 7
+    assert study.analyses["panel"] == {"ablation": True}
+    assert {model.base for model in study.models.values()} <= {None, *study.models}
+    assert set(study.analyses["ablation"].get("models", [])) <= set(study.models)
+
+
+def test_the_seventeen_concepts_have_a_rank_each_and_their_words_stay_text(workspace):
+    concepts = load_study(workspace, "caz", ["concepts=rosetta_all"]).concepts
+    assert sorted(concept.abstraction for concept in concepts.values()) == list(range(1, 18))
+    assert "no" in concepts["negation"].words
