@@ -1,0 +1,109 @@
+"""Reading a residual stream through the lens, a few positions at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from analyses.errors import NonFinite
+from analyses.jlens.lens import Lens
+from analyses.memory import default_budget
+from analyses.model import Model
+from analyses.products import linear
+
+BYTES_PER_LOGIT = 20
+"""A logit in float32, and the four temporaries that its readers hold at most."""
+
+
+def readout(model: Model, residuals: Tensor, jacobian: Tensor | None = None) -> Tensor:
+    """r_λ(h) = softcap(W_U · N(J̄_λ h) + b_U), in float32. Without J̄ it is the logit lens."""
+    if jacobian is not None:
+        residuals = linear(residuals.float(), jacobian.to(residuals.device)).to(residuals.dtype)
+    logits = model.logits(residuals).float()
+    if not torch.stack(logits.aminmax()).isfinite().all():
+        raise NonFinite("The readout holds NaN or infinity. Try float32 or bfloat16.")
+    return logits
+
+
+def readouts(
+    model: Model, residuals: Tensor, jacobian: Tensor | None, memory: int | None
+) -> Iterator[Tensor]:
+    """The readout of [T, d] residuals, in runs of positions that fit the memory."""
+    budget = memory or default_budget(model.device)
+    for run in residuals.split(max(1, budget // (BYTES_PER_LOGIT * len(model.unembedding)))):
+        yield readout(model, run, jacobian)
+
+
+def document_residuals(model: Model, token_ids: Sequence[int]) -> Tensor:
+    """[L, T, d]."""
+    return model.residuals(torch.tensor([list(token_ids)], device=model.device))[:, 0]
+
+
+@dataclass(frozen=True)
+class TopTokens:
+    ids: Tensor
+    """[T, k], the likeliest first."""
+    probabilities: Tensor
+
+
+def top_tokens(
+    model: Model, residuals: Tensor, jacobian: Tensor | None, k: int, memory: int | None = None
+) -> TopTokens:
+    runs = [
+        logits.softmax(-1).topk(min(k, logits.shape[-1]))
+        for logits in readouts(model, residuals, jacobian, memory)
+    ]
+    return TopTokens(
+        torch.cat([run.indices for run in runs]).cpu(),
+        torch.cat([run.values for run in runs]).cpu(),
+    )
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A prompt's top tokens, by layer. The model's own output is the logit lens of layer L."""
+
+    jacobian_lens: dict[int, TopTokens]
+    logit_lens: dict[int, TopTokens]
+
+
+@torch.no_grad()
+def read(
+    model: Model, lens: Lens, token_ids: Sequence[int], k: int = 5, memory: int | None = None
+) -> Reading:
+    lens.check_fits(model.layers, model.width)
+    residuals = dict(enumerate(document_residuals(model, token_ids), start=1))
+    return Reading(
+        {
+            layer: top_tokens(model, residuals[layer], jacobian, k, memory)
+            for layer, jacobian in lens.jacobians.items()
+        },
+        {layer: top_tokens(model, h, None, k, memory) for layer, h in residuals.items()},
+    )
+
+
+@torch.no_grad()
+def perplexity(
+    model: Model, documents: Sequence[Sequence[int]], memory: int | None = None
+) -> float:
+    """Over every token but each document's first. A missing BOS token shows up here."""
+    losses = []
+    for token_ids in documents:
+        following = torch.tensor(token_ids[1:])
+        for logits in readouts(model, document_residuals(model, token_ids)[-1, :-1], None, memory):
+            now, following = following[: len(logits)], following[len(logits) :]
+            loss = torch.nn.functional.cross_entropy(logits, now.to(logits.device), reduction="sum")
+            losses.append(float(loss))
+    predicted = sum(len(token_ids) - 1 for token_ids in documents)
+    return float((torch.tensor(losses, dtype=torch.float64).sum() / predicted).exp())
+
+
+@torch.no_grad()
+def final_norm_error(model: Model, token_ids: Sequence[int]) -> tuple[float, float]:
+    """The relative error of N(z) against the model's own last hidden state, and its tolerance."""
+    ids = torch.tensor([list(token_ids)], device=model.device)
+    own = model.run(ids, lambda *_: None)[0].float()
+    ours = model.normed(document_residuals(model, token_ids)[-1]).to(own)
+    tolerance = max(1e-5, 2 * torch.finfo(model.dtype).eps)
+    return float((ours - own).norm() / own.norm()), tolerance

@@ -1,0 +1,49 @@
+"""Which tokens the lens is compared on."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from analyses.model import Model
+
+PLACEHOLDER = re.compile(
+    r"[<\[]\|?(unused|reserved|extra_id|control|placeholder)\w*\d\|?[>\]]|madeupword\d+"
+)
+CONTROL = re.compile(r"<.+>|\[.+\]")
+"""Among added tokens only. The others, such as runs of spaces, are ordinary text."""
+
+
+def admitted_vocabulary(tokenizer: Any, rows: int) -> list[int]:
+    """The ids of all tokens, less special, added-control and unused placeholder tokens.
+
+    An unembedding is often padded to more `rows` than there are tokens, and can have fewer.
+    """
+    excluded = set(tokenizer.all_special_ids) | {
+        index
+        for index, token in tokenizer.added_tokens_decoder.items()
+        if token.special or CONTROL.fullmatch(token.content)
+    }
+    return sorted(
+        index
+        for token, index in tokenizer.get_vocab().items()
+        if index < rows and index not in excluded and not PLACEHOLDER.fullmatch(token)
+    )
+
+
+def vocabulary_hash(ids: Sequence[int]) -> str:
+    """SHA-256 of the ids in decimal, joined by commas."""
+    return hashlib.sha256(",".join(map(str, ids)).encode()).hexdigest()
+
+
+@torch.no_grad()
+def final_gain(model: Model) -> Tensor:
+    """What the final norm multiplies by, [d], found by probing it: some add 1 to their weight."""
+    signs = torch.ones(model.width, dtype=model.dtype, device=model.unembedding.device)
+    signs[::2] = -1
+    # Centred, and large enough that the norm's ε is nothing. The difference removes a bias.
+    up, down = model.normed(64 * torch.stack([signs, -signs])).float()
+    return (up - down) / 2 * signs.to(up)

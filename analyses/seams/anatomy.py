@@ -1,0 +1,68 @@
+"""What a segmentation explains, and whether its cuts are seams at all."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from analyses.seams.segmentation import Matrix, cost
+
+REACH = 3
+"""How many steps on each side of a cut show the pace of the drift around it."""
+
+LEAST_STEP = 1e-6
+"""Smaller steps count as this one, so that rounding among identical layers is never sharp."""
+
+
+def explained(cka: Matrix, cuts: Sequence[int]) -> float:
+    """R_k = 1 − Q_k / Q_1; NaN if the layers are all alike."""
+    whole = cost(cka, ())
+    return 1 - cost(cka, cuts) / whole if whole > LEAST_STEP else np.nan
+
+
+def delta_q(cka: Matrix, cuts: Sequence[int]) -> list[float]:
+    """ΔQ of each cut: how much Q rises when it alone is removed."""
+    return [cost(cka, [kept for kept in cuts if kept != cut]) - cost(cka, cuts) for cut in cuts]
+
+
+def block_cka(cka: Matrix, cuts: Sequence[int]) -> Matrix:
+    """Mean CKA between distinct layers, within blocks (the diagonal) and across them, [k, k]."""
+    blocks = [slice(a - 1, b - 1) for a, b in pairwise([1, *cuts, len(cka) + 1])]
+    distinct = np.ma.masked_array(cka, np.eye(len(cka), dtype=bool))
+    means = [[np.ma.filled(distinct[a, b].mean(), np.nan) for b in blocks] for a in blocks]
+    return np.array(means, dtype=np.float64)
+
+
+def smallest_gap(cka: Matrix, cuts: Sequence[int]) -> float:
+    """G_min: the least by which a block's own mean CKA exceeds that with a neighbouring block.
+
+    A block of one layer has no mean of its own, and is left out.
+    """
+    means = block_cka(cka, cuts)
+    within, across = means.diagonal(), means.diagonal(1)
+    return float(np.fmin.reduce(np.fmin(within[:-1], within[1:]) - across))
+
+
+def distance_only(cka: Matrix) -> Matrix:
+    """The null that has no seams: each entry becomes the mean of its diagonal."""
+    layers = np.arange(len(cka))
+    means = np.array([cka.diagonal(distance).mean() for distance in layers])
+    return means[np.abs(layers - layers[:, None])]
+
+
+def steps(cka: Matrix) -> Matrix:
+    """s_λ = 1 − CKA(λ − 1, λ) at layers 1 to L; NaN at the first."""
+    return np.append(np.nan, 1 - cka.diagonal(1))
+
+
+def sharpness(cka: Matrix) -> Matrix:
+    """s_λ over the median of the three steps on each side, at layers 1 to L.
+
+    Near an end both sides have equally fewer, and where one has none it is NaN.
+    """
+    step = np.maximum(steps(cka), LEAST_STEP)
+    ratios = np.full(len(step), np.nan)
+    for at in range(2, len(step) - 1):
+        reach = min(REACH, at - 1, len(step) - 1 - at)
+        ratios[at] = step[at] / np.median(np.delete(step[at - reach : at + reach + 1], reach))
+    return ratios

@@ -1,0 +1,107 @@
+"""The exact division of a CKA matrix into contiguous blocks of layers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from analyses.errors import BadInput
+
+Matrix = NDArray[np.float64]
+
+TIE = 1e-12
+"""Costs this close are equal: rounding must not choose between segmentations."""
+
+ROUNDING = 1e-3
+"""How far a matrix that was computed in low precision may stray from what CKA can be."""
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    cuts: tuple[int, ...]
+    """The first layer of each block but the first."""
+    cost: float
+    """Q."""
+
+
+def checked_cka(cka: ArrayLike) -> Matrix:
+    try:
+        matrix = np.asarray(cka, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise BadInput("A CKA matrix must be equally long rows of numbers.") from None
+    if matrix.ndim != 2 or len(matrix) != matrix.shape[1] or not matrix.size:
+        raise BadInput(f"A CKA matrix must be square; this one has shape {matrix.shape}.")
+    faults = {
+        "is not a number from 0 to 1": ~(np.abs(matrix - 0.5) <= 0.5 + ROUNDING),
+        "is on the diagonal and is not 1": np.diag(np.abs(matrix.diagonal() - 1) > ROUNDING),
+        "differs from its mirror image": ~np.isclose(matrix, matrix.T, rtol=0, atol=ROUNDING),
+    }
+    for fault, entries in faults.items():
+        if entries.any():
+            row, column = np.argwhere(entries)[0] + 1
+            raise BadInput(f"Row {row}, column {column} of the CKA matrix {fault}.")
+    return matrix.clip(0, 1)
+
+
+def block_costs(cka: Matrix) -> Matrix:
+    """c = 2/(m − 1) · Σ_{i<j} (1 − CKA_ij) of the m layers in the slice a:b, at [a, b], over L.
+
+    A single layer costs nothing, and an empty slice is infinite.
+    """
+    layers = len(cka)
+    sums = np.zeros((layers + 1, layers + 1))
+    sums[:-1, 1:] = np.triu(1 - cka, 1)[::-1].cumsum(0)[::-1].cumsum(1)
+    sizes = _sizes(layers)
+    return np.where(sizes > 0, 2 * sums / np.maximum(sizes - 1, 1) / layers, np.inf)
+
+
+def cost(cka: Matrix, cuts: Sequence[int]) -> float:
+    """Q = Σ c(block) / L."""
+    costs = block_costs(cka)
+    return float(sum(costs[a - 1, b - 1] for a, b in pairwise([1, *cuts, len(cka) + 1])))
+
+
+def segment(cka: ArrayLike, min_size: Sequence[int] = (3, 5, 3)) -> Segmentation:
+    """The cuts of least Q, for one block per minimum size. Ties go to the first cuts."""
+    matrix = checked_cka(cka)
+    blocks = _allowed_blocks(matrix, min_size)
+    rests = _least_costs(blocks)
+    start, spent, cuts = 0, 0.0, []
+    for block, rest in zip(blocks, rests[1:], strict=True):
+        stop = int(np.argmax(spent + block[start] + rest <= rests[0][0] + TIE))
+        start, spent = stop, spent + block[start, stop]
+        cuts.append(stop + 1)
+    return Segmentation(tuple(cuts[:-1]), float(spent))
+
+
+def landscape(cka: Matrix, min_size: Sequence[int] = (3, 5, 3)) -> Matrix:
+    """The least Q with the onset at each of layers 1 to L; NaN where it cannot be."""
+    blocks = _allowed_blocks(cka, min_size)
+    least = (blocks[0][0] + _least_costs(blocks)[1])[:-1]
+    return np.where(np.isfinite(least), least, np.nan)
+
+
+def _sizes(layers: int) -> NDArray[np.int64]:
+    edges = np.arange(layers + 1)
+    return edges - edges[:, None]
+
+
+def _allowed_blocks(cka: Matrix, min_size: Sequence[int]) -> list[Matrix]:
+    """For each block, the cost of every slice; infinite where the slice is too short for it."""
+    if not len(min_size) or any(size < 1 or size % 1 for size in min_size):
+        raise BadInput(f"min_size needs a whole number from 1 up for each block, not {min_size}.")
+    if sum(min_size) > len(cka):
+        raise BadInput(f"Blocks of at least {list(min_size)} layers do not fit in {len(cka)}.")
+    costs, sizes = block_costs(cka), _sizes(len(cka))
+    return [np.where(sizes >= size, costs, np.inf) for size in min_size]
+
+
+def _least_costs(blocks: Sequence[Matrix]) -> list[Matrix]:
+    """At [j][a], the least cost of covering the slice a: with the blocks from j on."""
+    nothing_left = np.append(np.full(len(blocks[0]) - 1, np.inf), 0.0)
+    rests = [nothing_left]
+    for block in reversed(blocks):
+        rests.insert(0, (block + rests[0]).min(axis=1))
+    return rests
