@@ -1,0 +1,44 @@
+# @package _global_
+# The follow-up that the Gemma-4 paper calls for: its four seams, each judged alone, on new text.
+defaults:
+  - /model: gemma4
+  - /corpus: wikitext_validation
+  - _self_
+
+study:
+  title: Which of four seams in Gemma-4-E4B-it are localized
+
+seed: 42
+
+analyses:
+  jlens: {}
+  seams: {bootstrap: 500, predicted: [9, 15, 23, 40], predicted_blocks: 5}
+
+predictions:
+  P_L9:
+    claim: There is a seam at L9, where the early sensory band ends.
+    conclusive_if:
+      seam not localized: seams.gemma4.L9.width <= 4
+    supported_if: seams.gemma4.L9.contained and seams.gemma4.L9.sharp
+    partly_if: seams.gemma4.L9.contained
+
+  P_L15:
+    claim: There is a seam at L15, where the workspace begins.
+    conclusive_if:
+      seam not localized: seams.gemma4.L15.width <= 4
+    supported_if: seams.gemma4.L15.contained and seams.gemma4.L15.sharp
+    partly_if: seams.gemma4.L15.contained
+
+  P_L23:
+    claim: There is a seam at L23, where the workspace ends.
+    conclusive_if:
+      seam not localized: seams.gemma4.L23.width <= 4
+    supported_if: seams.gemma4.L23.contained and seams.gemma4.L23.sharp
+    partly_if: seams.gemma4.L23.contained
+
+  P_L40:
+    claim: There is a seam at L40, where the emission region begins.
+    conclusive_if:
+      seam not localized: seams.gemma4.L40.width <= 4
+    supported_if: seams.gemma4.L40.contained and seams.gemma4.L40.sharp
+    partly_if: seams.gemma4.L40.contained

@@ -1,0 +1,41 @@
+# @package _global_
+# The panel that the Gemma-4 paper looks ahead to, with this project's rules. It takes 810 GB of
+# disk. After +exp=gemma4 it reuses that study's Jacobians, and predictions that read Gemma-4 are
+# then exploratory; /corpus: wikitext_validation or corpus.fresh=true draws other text.
+defaults:
+  - /model: [gemma4, qwen25_7b_instruct, deepseek_r1_qwen_7b]
+  - /corpus: wikitext
+  - _self_
+
+study:
+  title: Onset depth and sharpness under three kinds of post-training
+
+seed: 42
+
+analyses:
+  jlens: {}
+  seams: {bootstrap: 500, min_size: [3, 5, 3]}
+
+predictions:
+  P_DEPTH:
+    claim: In every model the workspace begins at 30–41% depth, as at Gemma-4's L13–17.
+    conclusive_if:
+      onset not localized: all(seams[m].onset_width <= 4 for m in models)
+    supported_if: all(0.30 <= seams[m].onset_depth <= 0.41 for m in models)
+
+  P_SHARP:
+    claim: In every model the onset is a sharp step in CKA.
+    supported_if: all(seams[m].onset_sharp for m in models)
+    partly_if: any(seams[m].onset_sharp for m in models)
+
+  P_QWEN:
+    claim: Qwen2.5-7B-Instruct has a sharp onset at L8, as the paper's outlook reports.
+    conclusive_if:
+      onset not localized: seams.qwen25_7b_instruct.onset_width <= 4
+    supported_if: seams.qwen25_7b_instruct.onset == 8 and seams.qwen25_7b_instruct.onset_sharp
+    partly_if: seams.qwen25_7b_instruct.onset == 8
+
+  P_SHARPER:
+    claim: The onset is sharper in Qwen2.5-7B-Instruct than in Gemma-4.
+    supported_if: seams.qwen25_7b_instruct.onset_sharpness_low > seams.gemma4.onset_sharpness_high
+    refuted_if: seams.qwen25_7b_instruct.onset_sharpness_high < seams.gemma4.onset_sharpness_low

@@ -1,0 +1,157 @@
+"""The `jlens` analysis: each model's Jacobian lens, with its controls and diagnostics."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt, model_validator
+
+from harness.analysis import Analysis, Context, Cost, Drawing, Measure, Result, Scope, Shown
+from harness.study import Key
+from prereg.canonical import Frozen
+from prereg.errors import InputError, suggestion
+
+
+class Published(Frozen):
+    path: str = Field(exclude=True)
+    """A file, a URL or an `hf://` address. Its content is sealed, and its location is not."""
+
+
+class JLens(Analysis):
+    """The mean Jacobian of the last layer, now and later, with respect to each earlier layer."""
+
+    skip_first: int = Field(16, ge=0)
+    """How many positions at the start of a document are left out."""
+    target: Literal["last", "penultimate"] = "last"
+    """The block whose output is differentiated. The lens ends at that layer."""
+    route: Literal["auto", "fast", "autograd"] = "auto"
+    """How Jacobians are computed. The routes differ only by rounding."""
+    fold_gain: bool = False
+    """Fold the final norm's gain into the unembedding, for CKA and the effective dimension."""
+    published: dict[Key, Published] = {}
+    """By model, a lens in the shared file format that stands in for a fit."""
+    diagnostics: bool = True
+    """Diagnose the readout on the corpus. Off by default where a lens is published."""
+    top_k: list[PositiveInt] = Field([1, 5, 10, 25], min_length=1)
+    """How many of the readout's top tokens are searched for the model's own top token."""
+    variance: float = Field(0.99, gt=0, lt=1)
+    """The share of variance that the effective dimension has to carry."""
+    lag: PositiveInt = 1
+    """The autocorrelation's distance Δ, in positions."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _published_lenses_need_no_corpus(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"diagnostics": not given.get("published"), **given}
+
+    @property
+    def reads(self) -> tuple[Literal["corpus"], ...]:  # type: ignore[override]
+        return ("corpus",) if self.diagnostics or not self.published else ()
+
+    def last_layer(self, layers: int) -> int:
+        return layers if self.target == "last" else layers - 1
+
+    def diagnosed_documents(self, scope: Scope) -> int:
+        return scope.corpus.eval if self.diagnostics and scope.corpus else 0
+
+    def files(self) -> Mapping[str, str]:
+        return {model: lens.path for model, lens in self.published.items()}
+
+    def check_files(self, files: Mapping[str, Path], scope: Scope) -> None:
+        for model, path in files.items():
+            from analyses.jlens import Lens
+
+            size, lens = scope.models[model].resolved, Lens.load(path)
+            lens.check_fits(size.layers, size.width)
+            lens.stack(self.last_layer(size.layers))
+
+    def measures(self, scope: Scope) -> Iterable[Measure]:
+        self._check(scope)
+        for key, model in scope.models.items():
+            size = model.resolved
+            meaning = "How many tokens CKA and the effective dimension are taken over."
+            yield Measure(f"{key}.admitted_tokens", meaning, "int", 1, size.vocabulary)
+            for end, word in (("min", "smallest"), ("max", "largest")):
+                meaning = f"The {word} effective dimension of a layer, as a share of the width."
+                yield Measure(f"{key}.dimension_{end}", meaning, low=1 / size.width, high=1)
+            if self.reads:
+                yield Measure(f"{key}.perplexity", "The model's, on all documents.", low=1)
+            if self.diagnosed_documents(scope):
+                yield from self._readout_measures(key, self.last_layer(size.layers))
+
+    def _readout_measures(self, key: str, layers: int) -> Iterable[Measure]:
+        meaning = "The largest median excess kurtosis of a layer's readout."
+        yield Measure(f"{key}.kurtosis_max", meaning, low=-2)
+        yield Measure(f"{key}.autocorrelation_mean", "The readout's, averaged over layers.")
+        for name in ("kurtosis", "autocorrelation"):
+            meaning = f"The layer of the largest {name}."
+            yield Measure(f"{key}.{name}_peak", meaning, "int", 1, layers)
+        for k in sorted(set(self.top_k)):
+            meaning = (
+                f"How often the readout's top {k} holds the model's own, averaged over layers."
+            )
+            yield Measure(f"{key}.top{k}_mean", meaning, low=0, high=1)
+
+    def _check(self, scope: Scope) -> None:
+        for key in self.published.keys() - scope.models.keys():
+            nearest = suggestion(key, scope.models)
+            raise InputError(f"analyses.jlens.published: {key} is not one of its models.{nearest}")
+        for key, model in scope.models.items():
+            if self.last_layer(model.resolved.layers) < 2:
+                raise InputError(f"models.{key} has no layer before analyses.jlens.target.")
+            if not self.reads and key not in self.published:
+                raise InputError(
+                    f"models.{key} has no published lens. To fit its own beside published ones, "
+                    "give a corpus and set analyses.jlens.diagnostics to true."
+                )
+        if self.reads and scope.corpus and scope.corpus.tokens < self.skip_first + 2:
+            raise InputError(
+                f"corpus.tokens is {scope.corpus.tokens}, but with analyses.jlens.skip_first at "
+                f"{self.skip_first} a document needs at least {self.skip_first + 2}."
+            )
+
+    def run(self, context: Context) -> Result:
+        from harness.builtin.jlens.compute import run
+
+        return run(self, context)
+
+    def cost(self, scope: Scope, model: str, pair_tokens: int) -> Cost:
+        from analyses.jlens.jacobian import operations
+
+        size, corpus = scope.models[model].resolved, scope.corpus
+        tokens = corpus.tokens if corpus else 0
+        fitted = corpus.fit if corpus and model not in self.published else 0
+        head, lens = size.vocabulary * size.width, 4 * size.layers * size.width**2
+        fit = fitted * operations(size.layers, size.width, size.parameters - head, tokens)
+        readouts = 2 * head * tokens * size.layers * self.diagnosed_documents(scope)
+        return Cost(
+            operations=fit + readouts + 4 * head * size.width,
+            memory=2 * lens,
+            # Besides the documents: their mean, its file, and that file's copy in MLflow.
+            disk=(fitted + 3) * lens,
+        )
+
+    def method(self, scope: Scope) -> str:
+        sentences = []
+        if scope.corpus and scope.models.keys() - self.published.keys():
+            sentences.append(
+                f"The Jacobian lens is the exact Jacobian of the {self.target} block's output, "
+                "summed over current and future positions, averaged over positions "
+                f"{self.skip_first} to {scope.corpus.tokens - 2} (from 0), and then over "
+                f"{scope.corpus.fit} documents of {scope.corpus.tokens} tokens with equal weight."
+            )
+        if self.published:
+            sentences.append(f"A published lens was used for {', '.join(sorted(self.published))}.")
+        if documents := self.diagnosed_documents(scope):
+            sentences.append(f"Its readout was diagnosed on {documents} evaluation documents.")
+        return " ".join(sentences)
+
+    def figures(self, scope: Scope, shown: Shown) -> Iterable[Drawing]:
+        from harness.builtin.jlens.figures import diagnostics
+
+        seams = scope.analyses.get("seams")
+        segmented = (seams.models or scope.models) if seams and seams.needs() else ()
+        # The diagnostics of a segmented model are drawn by `seams`, with its cuts marked.
+        return [
+            diagnostics(key, shown.findings.curves) for key in scope.models if key not in segmented
+        ]

@@ -1,0 +1,64 @@
+"""The work units of the `seams` analysis. None of them loads a model."""
+
+from collections.abc import Sequence
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from analyses import seams
+from analyses.errors import NonFinite
+from harness.work.unit import Output, Stored, Worker
+
+
+def matrices(worker: Worker, lens: Stored, vocabulary: Stored) -> Output:
+    """The lens's CKA matrix, the two that test its robustness, and the closed form's error."""
+    jacobians = torch.from_numpy(lens["jacobians"])
+    root, full_root, sample = (
+        torch.from_numpy(vocabulary[name]).to(worker.device)
+        for name in ("root", "full_root", "sample")
+    )
+    found = {"cka": seams.cka(jacobians, root), "full_vocabulary": seams.cka(jacobians, full_root)}
+    closed_form = seams.cka(jacobians, seams.vocabulary_root(sample))
+    error = np.abs(closed_form - seams.explicit_cka(jacobians, sample)).max()
+    try:
+        rounded = seams.cka(jacobians.half(), root)
+    except NonFinite:
+        # A lens outside float16's range has no onset in it, which is the answer to the question.
+        rounded = None
+    return {**found, "float16": rounded, "error": error}
+
+
+def replicates(
+    worker: Worker, documents: Sequence[Stored], counts: NDArray[np.int64], vocabulary: Stored
+) -> Output:
+    root = torch.from_numpy(vocabulary["root"]).to(worker.device)
+    jacobians = [document.lazy("jacobians") for document in documents]
+    return {"cka": seams.replicate_ckas(jacobians, counts, root, worker.memory)}
+
+
+def draws(
+    _: Worker,
+    runs: Sequence[Stored],
+    replicates: int,
+    anatomies: Sequence[Sequence[int]],
+    min_size: Sequence[int],
+    schemes: Sequence[str],
+) -> Output:
+    """Segments the sealed unit's replicates, and then finds the onsets of each other scheme's.
+
+    It is apart from `replicates`, so that other block sizes need no new pass over the Jacobians.
+    """
+    ckas = chain.from_iterable(run["cka"] for run in runs)
+    cuts: dict[str, list[Any]] = {f"k{len(sizes)}": [] for sizes in anatomies}
+    sharpness = []
+    for cka in islice(ckas, replicates):
+        sharpness.append(seams.sharpness(cka))
+        for sizes in anatomies:
+            cuts[f"k{len(sizes)}"].append(seams.segment(cka, sizes).cuts)
+    for scheme in schemes:
+        cuts[scheme] = [seams.segment(cka, min_size).cuts[0] for cka in islice(ckas, replicates)]
+    arrays = {name: np.array(values) for name, values in cuts.items()}
+    return {**arrays, "sharpness": seams.sharpness_interval(np.array(sharpness))}
