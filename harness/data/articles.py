@@ -2,11 +2,10 @@
 
 import logging
 import re
-from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 
-from harness.data.errors import CORPUS_LIMIT, check_size
+from harness.data.limits import CORPUS_LIMIT, check_size
 from harness.data.locations import File, hub_id, local_folder, locate
 from harness.data.rows import Columns, Row
 from harness.data.tables import READERS, read_hub_table, read_table
@@ -39,7 +38,7 @@ def read_articles(source: Source, root: Path) -> list[str]:
     # Two copies of an article could land on both sides of the split.
     distinct = sorted(set(articles))
     if repeats := len(articles) - len(distinct):
-        log.warning("%s: %d articles repeat another. Each text counts once.", name, repeats)
+        log.warning("%s: an article that recurs counts once. Repeats: %d.", name, repeats)
     return distinct
 
 
@@ -47,13 +46,14 @@ def _files(folder: Path, name: str) -> list[File]:
     files, size = [], 0
     for path in sorted(folder.rglob("*")):
         inner = path.relative_to(folder)
-        if not any(map(CLUTTER.fullmatch, inner.parts)) and not path.is_dir():
-            shown = f"{name.removesuffix('/')}/{inner.as_posix()}"
-            if not path.is_file():
-                raise InputError(f"{shown} is not a regular file.")
-            size += path.stat().st_size
-            check_size(name, size, CORPUS_LIMIT)
-            files.append(File(path, shown))
+        if any(map(CLUTTER.fullmatch, inner.parts)) or (path.is_dir() and not path.is_symlink()):
+            continue
+        shown = f"{name.removesuffix('/')}/{inner.as_posix()}"
+        if not path.is_file():
+            raise InputError(f"{shown} is not a regular file. Links to folders are not followed.")
+        size += path.stat().st_size
+        check_size(name, size, CORPUS_LIMIT)
+        files.append(File(path, shown))
     return files
 
 
@@ -63,11 +63,14 @@ def _in_file(file: File) -> list[str]:
     return _in_text(read_text(file))
 
 
-def _in_rows(rows: Iterable[Row]) -> list[str]:
+def _in_rows(rows: list[Row]) -> list[str]:
     """A row is an article, unless the rows are the lines of a text with titles."""
     texts = [row.text("text").rstrip() for row in rows]
     if not any("\n" in text for text in texts) and _titles(texts):
-        texts = ["\n".join(texts)]
+        return _in_text("\n".join(texts))
+    empty = [row for row, text in zip(rows, texts, strict=True) if not text and not row.blank]
+    if empty:
+        log.warning("%s has no text. Rows without text: %d.", empty[0].origin, len(empty))
     return [article for text in texts for article in _in_text(text)]
 
 

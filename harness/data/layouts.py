@@ -1,5 +1,7 @@
 """From rows to pairs. A long table has a row a text, a wide one a row a pair."""
 
+from contextlib import suppress
+
 from harness.data.rows import Columns, Row
 from harness.data.samples import Pair
 from prereg.errors import InputError, suggestion
@@ -9,8 +11,8 @@ WIDE = ("positive", "negative")
 PAIR_COLUMNS = Columns((LONG, WIDE), optional=("topic", "model_name", "concept"))
 
 SIDES = {
-    **dict.fromkeys(("1", "1.0", "+1", "true", "yes", "positive", "pos"), "positive"),
-    **dict.fromkeys(("0", "0.0", "-1", "false", "no", "negative", "neg"), "negative"),
+    **dict.fromkeys(("1", "true", "yes", "positive", "pos"), "positive"),
+    **dict.fromkeys(("0", "-1", "false", "no", "negative", "neg"), "negative"),
 }
 
 
@@ -75,13 +77,15 @@ def _joined(pair_id: str, sides: dict[str, Row], topic: str) -> Pair:
 
 
 def _side(row: Row) -> str:
-    label = _required(row, "label")
-    if label.casefold() not in SIDES:
+    label = _required(row, "label").casefold()
+    with suppress(ValueError):
+        label = f"{float(label.replace(',', '.')):.17g}"
+    if label not in SIDES:
         raise InputError(
             f"{row.origin}: the label {label!r:.40} is neither 1 (true, yes, positive) "
             "nor 0 (false, no, negative)."
         )
-    return SIDES[label.casefold()]
+    return SIDES[label]
 
 
 def _text(row: Row, column: str) -> str:
@@ -93,8 +97,8 @@ def _text(row: Row, column: str) -> str:
 
 
 def _topics(rows: list[Row]) -> list[str]:
-    """`Food` and `food` as two topics would count one independent unit twice."""
-    return [topic.casefold() for topic in _optional(rows, "topic") or []]
+    """`Food.` and `food` as two topics would count one independent unit twice."""
+    return [topic.casefold().rstrip(".,;: ") for topic in _optional(rows, "topic") or []]
 
 
 def _optional(rows: list[Row], column: str) -> list[str] | None:

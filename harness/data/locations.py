@@ -1,18 +1,17 @@
 """What a study's `path` leads to: a local file or folder, shipped data, a URL or a Hub data set."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from harness.config import PACKAGED
-from harness.data.errors import check_size
+from harness.data.limits import check_size
 from prereg.errors import InputError, suggestion
 
 SHIPPED = "pkg://"
 REMOTE = ("http://", "https://", "hf://")
-HUB_ID = re.compile(r"(hf://datasets/)?(?P<id>\w[\w.-]*/\w[\w.-]*)", re.ASCII)
+HUB_ID = re.compile(r"(hf://datasets/)?(?P<id>\w[\w.-]{0,95}/\w[\w.-]{0,95})", re.ASCII)
 FILE_NAME = re.compile(r".*\.(csv|tsv|json|jsonl|ndjson|parquet|xlsx|txt|raw|md)", re.IGNORECASE)
 
 
@@ -41,7 +40,7 @@ def locate(location: str, root: Path, limit: int | None) -> File:
         file = File(download(location, name, limit), name)
     else:
         file = File(local_path(location, root), location)
-    if not os.path.isfile(file.path):  # noqa: PTH113 - Path.is_file raises on an overlong name
+    if not file.path.is_file():
         raise InputError(_why_not_a_file(file))
     check_size(file.name, file.path.stat().st_size, limit)
     return file
@@ -56,15 +55,20 @@ def local_path(location: str, root: Path) -> Path:
         )
     if not location.strip():
         raise InputError("A source's path is empty. Name a file, a folder, a URL or a data set.")
-    # Study files travel between Windows and other systems.
-    return root / os.path.expanduser(location.replace("\\", "/"))  # noqa: PTH111 - never raises
+    try:
+        # Study files travel between Windows and other systems.
+        path = root / Path(location.replace("\\", "/")).expanduser()
+        path.exists()
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{location:.200}: {getattr(error, 'strerror', error)}") from None
+    return path
 
 
 def local_folder(location: str, root: Path) -> Path | None:
     if location.startswith(REMOTE):
         return None
     path = local_path(location, root)
-    return path if os.path.isdir(path) else None  # noqa: PTH112
+    return path if path.is_dir() else None
 
 
 def hub_id(location: str, root: Path) -> str | None:
@@ -90,7 +94,7 @@ def without_secrets(url: str) -> str:
 
 
 def _why_not_a_file(file: File) -> str:
-    if os.path.exists(file.path):  # noqa: PTH110
+    if file.path.exists():
         return f"{file.name} is not a regular file."
     try:
         neighbours = [path.name for path in file.path.parent.iterdir()]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from harness.data.errors import check_size
+from harness.data.limits import check_size
 from harness.data.locations import File
 from harness.data.rows import Columns, Row
 from harness.data.text import read_text

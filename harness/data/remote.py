@@ -13,9 +13,10 @@ import aiohttp
 import datasets
 import fsspec
 import huggingface_hub
-from datasets.utils.file_utils import cached_path
+from datasets.utils.file_utils import cached_path, hash_url_to_filename
 
-from harness.data.errors import CORPUS_LIMIT, NotFound, Unreachable, check_size
+from harness.data.errors import NotFound, Unreachable
+from harness.data.limits import CORPUS_LIMIT, check_size
 from harness.study import Source
 from prereg.errors import InputError
 
@@ -87,11 +88,13 @@ def _hub_file(url: str, name: str, limit: int | None) -> Path:
 
 
 def _web_file(url: str, name: str, limit: int | None) -> Path:
-    # A request for a file's size is made twice before it fails.
     timeout = aiohttp.ClientTimeout(sock_connect=PATIENCE / 2, sock_read=PATIENCE)
     options = {"client_kwargs": {"timeout": timeout, "trust_env": True}}
-    config = datasets.DownloadConfig(storage_options=options, disable_tqdm=True)
-    config.use_etag = not COMMIT.search(name)  # What a commit names cannot change.
+    config = datasets.DownloadConfig(
+        storage_options={"http": options, "https": options},
+        use_etag=not COMMIT.search(name),  # What a commit names cannot change.
+        disable_tqdm=True,
+    )
     if config.use_etag or not _is_cached(url):
         if huggingface_hub.is_offline_mode():
             raise huggingface_hub.errors.OfflineModeIsEnabled
@@ -108,8 +111,7 @@ def _web_file(url: str, name: str, limit: int | None) -> Path:
 
 
 def _is_cached(url: str) -> bool:
-    name = datasets.utils.file_utils.hash_url_to_filename(url)
-    return Path(datasets.config.DOWNLOADED_DATASETS_PATH, name).exists()
+    return Path(datasets.config.DOWNLOADED_DATASETS_PATH, hash_url_to_filename(url)).exists()
 
 
 def _measure(server: Any, url: str, limit: int) -> int:
@@ -138,12 +140,14 @@ def _failure(name: str, error: BaseException) -> Unreachable:
     status = getattr(cause, "status", None) or getattr(response, "status_code", None)
     if status == 404 or (status is None and type(cause) is FileNotFoundError):
         return NotFound(f"{name} was not found.")
-    if status:
+    if status in {401, 403}:
+        reason = f"the server answered {status}, so it is private or does not exist"
+    elif status:
         reason = f"the server answered {status}"
     elif huggingface_hub.is_offline_mode():
         reason = "HF_HUB_OFFLINE is set and there is no cached copy"
     else:
-        reason = type(cause).__name__
+        reason = getattr(cause, "strerror", None) or type(cause).__name__
     return Unreachable(
         f"Cannot reach {name}: {reason}. "
         "A local copy will do as `path`: a seal covers the content, not the location."

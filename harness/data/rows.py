@@ -1,6 +1,7 @@
 """A row of any table, and the columns that a reader looks for in it."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -34,18 +35,19 @@ class Row:
             # A spreadsheet has already turned 007 into 7, and what was typed is lost.
             raise InputError(
                 f"{self.origin}: `{column}` is stored as {type(value).__name__} "
-                f"({str(value):.40}), not as text. Store it as text."
+                f"({value!s:.40}), not as text. Store it as text."
             )
         if re.search("[\0\ud800-\udfff]", value):
             raise InputError(f"{self.origin}: `{column}` has a NUL or half a Unicode character.")
         return value.replace("\r\n", "\n").replace("\r", "\n")
 
     def name(self, column: str) -> str:
-        """The cell as an identifier or label, so that 7, 7.0 and "7" are one."""
+        """The cell as an identifier or label, so that 7 and 7.0, or two encodings of é, are one."""
         value = self._value(column)
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        return "" if is_blank(value) else " ".join(str(value).split())
+        text = "" if is_blank(value) else str(value)
+        return " ".join(unicodedata.normalize("NFKC", text).split())
 
     def _value(self, column: str) -> object:
         value = self.cells.get(column)

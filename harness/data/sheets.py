@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
-from harness.data.errors import check_size
+from harness.data.limits import check_size
 from harness.data.locations import File
 from harness.data.rows import Columns, Row, Unusable, is_blank
 from harness.data.text import read_text
