@@ -11,8 +11,8 @@ from rich.text import Text
 
 from harness.commands import Call
 from harness.config.validation import validate
-from harness.report.terminal import plain
 from harness.study import Runtime
+from harness.text import printable
 from harness.work.cache import cache_of
 from harness.work.inventory import Entry, entries, prune
 from prereg.errors import InputError
@@ -39,7 +39,7 @@ def main(call: Call) -> None:
     kept = list(entries(cache))
     if kept:
         call.console.print(_table(kept))
-    call.console.print(f"{plain(str(cache.folder))} holds {_amount(kept)}.")
+    call.console.print(f"{printable(str(cache.folder))} holds {_amount(kept)}.")
 
 
 def _runtime(call: Call) -> Runtime:
@@ -61,8 +61,8 @@ def _amount(some: Sequence[Entry]) -> str:
 def _table(kept: Sequence[Entry]) -> Table:
     groups = defaultdict(list)
     for entry in kept:
-        work = entry.origin.function if entry.finished else "(half-written)"
-        groups[work.removeprefix("harness.builtin."), entry.origin.model].append(entry)
+        function = entry.origin.function if entry.finished else "(half-written)"
+        groups[function.removeprefix("harness.builtin."), entry.origin.model].append(entry)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for title in ("Work", "Model"):
         table.add_column(title, overflow="fold")
@@ -71,5 +71,6 @@ def _table(kept: Sequence[Entry]) -> Table:
     for names, group in sorted(groups.items()):
         size = decimal(sum(entry.size for entry in group))
         idle = min(entry.idle_days for entry in group)
-        table.add_row(*(Text(plain(name)) for name in names), str(len(group)), size, f"{idle:.1f}")
+        work, model = (Text(printable(name)) for name in names)
+        table.add_row(work, model, str(len(group)), size, f"{idle:.1f}")
     return table

@@ -26,10 +26,11 @@ def visible_gpus(device: str) -> list[str]:
 def gpus_needed(weights: Weights) -> int:
     import torch
 
-    from analyses.checkpoint import describe
+    from analyses.checkpoint.files import opened
+    from analyses.checkpoint.layout import skeleton
 
-    size = describe(weights.location, weights.revision).parameters
-    size *= getattr(torch, weights.dtype).itemsize
+    with opened(weights.location, weights.revision) as files:
+        size = skeleton(files.config()).num_parameters() * getattr(torch, weights.dtype).itemsize
     smallest = min(
         torch.cuda.get_device_properties(index).total_memory
         for index in range(torch.cuda.device_count())

@@ -30,7 +30,7 @@ class Pool:
         self._unstarted = list(seats)
         self._idle: list[Seat] = []
         self._busy: dict[Future[Any], tuple[Seat, Task | None]] = {}
-        self._models: dict[Seat, Weights] = {}
+        self._models: dict[Seat, Weights | None] = {}
         self._deaths: Counter[str | Seat] = Counter()
         self._queues: dict[Weights | None, deque[Task]] = {}
 
@@ -62,15 +62,14 @@ class Pool:
         task = self._queues[weights].popleft()
         if not self._queues[weights]:
             del self._queues[weights]
-        if weights:
-            self._models[seat] = weights
+        self._models[seat] = weights
         self._busy[seat.submit(packed(task))] = seat, task
 
     def _next_model(self, seat: Seat) -> Weights | None:
         """The one it has loaded, or else the one with the most units left for each worker."""
         if (loaded := self._models.get(seat)) in self._queues:
             return loaded
-        holders: Counter[Weights | None] = Counter(self._models.values())
+        holders = Counter(self._models.values())
         return max(self._queues, key=lambda model: len(self._queues[model]) / (1 + holders[model]))
 
     def _collect(self, future: Future[Any]) -> Iterator[Stored]:

@@ -9,15 +9,16 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 
-from harness.work.remote import Outcome, Remote
+from harness.work.environment import variables
+from harness.work.remote import Home, Outcome, Remote
 from harness.work.worker import Setting
 
 _remote: Remote
 
 
 class ProcessSeat:
-    def __init__(self, setting: Setting, paths: list[str], gpus: str | None) -> None:
-        self._arguments = setting, paths, gpus
+    def __init__(self, setting: Setting, home: Home, gpus: str | None) -> None:
+        self._arguments = setting, home, gpus
         self._running = ExitStack()
 
     def start(self) -> Future[None]:
@@ -28,7 +29,9 @@ class ProcessSeat:
         self._process = ProcessPoolExecutor(1, context, _follow_driver, (theirs,))
         for opened in (theirs, self._process, ours):
             self._running.enter_context(opened)
-        return self._process.submit(_begin, *self._arguments)
+        # Otherwise the working folder would come first among the child's import paths.
+        with variables({"PYTHONSAFEPATH": "1"}):
+            return self._process.submit(_begin, *self._arguments)
 
     def submit(self, package: bytes) -> Future[Outcome]:
         try:
@@ -54,11 +57,11 @@ def _follow_driver(lifeline: Connection) -> None:
     threading.Thread(target=follow, daemon=True).start()
 
 
-def _begin(setting: Setting, paths: list[str], gpus: str | None) -> None:
+def _begin(setting: Setting, home: Home, gpus: str | None) -> None:
     global _remote
     if gpus is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus
-    _remote = Remote(setting, paths)
+    _remote = Remote(setting, home)
 
 
 def _perform(package: bytes) -> Outcome:

@@ -1,11 +1,11 @@
 """What travels between the driver and a worker in another process, and that worker's side."""
 
+import os
 import pickle
 import sys
 import traceback
-from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -43,15 +43,26 @@ def packed(task: Task) -> bytes:
     return pickle.dumps((task, _code(task.unit.function.__module__)))
 
 
-def import_paths(root: Path) -> list[str]:
-    return [str(root), *(str(Path(entry).absolute()) for entry in sys.path)]
+@dataclass(frozen=True)
+class Home:
+    """Where the driver works and imports from. A worker does the same."""
+
+    root: Path
+    paths: list[str] = field(default_factory=lambda: [str(Path(p).absolute()) for p in sys.path])
+
+    def enter(self) -> None:
+        os.chdir(self.root)
+        # The workspace comes last, so that a user's file never stands in for a library.
+        sys.path.extend(path for path in (*self.paths, str(self.root)) if path not in sys.path)
+        # Bytecode of a user's module could outlast an edit to its source.
+        sys.dont_write_bytecode = True
 
 
 class Remote:
     """A worker. It lasts as long as its process."""
 
-    def __init__(self, setting: Setting, paths: Sequence[str]) -> None:
-        sys.path.extend(path for path in paths if path not in sys.path)
+    def __init__(self, setting: Setting, home: Home) -> None:
+        home.enter()
         self._lifetime = ExitStack()
         self._performer = self._lifetime.enter_context(performing(setting))
 

@@ -1,6 +1,8 @@
 """A batch job's share of the units, and how it reports on each through shared storage."""
 
 import pickle
+import signal
+import sys
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from harness.work.remote import Failure, Outcome, Remote, received
+from harness.work.remote import Failure, Home, Outcome, Remote, received
 from harness.work.unit import Stored
 from harness.work.worker import Setting
 
@@ -38,12 +40,13 @@ class Receipts:
 @dataclass(frozen=True)
 class Shard:
     setting: Setting
-    paths: list[str]
+    home: Home
     receipts: Receipts
     packages: Sequence[tuple[str, bytes]]
 
     def __call__(self) -> None:
-        remote = Remote(self.setting, self.paths)
+        _exit_when_warned()
+        remote = Remote(self.setting, self.home)
         for key, package in self.packages:
             if not self.receipts.has(key):
                 outcome = remote.perform(package)
@@ -56,6 +59,22 @@ class Shard:
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
+
+
+def _exit_when_warned() -> None:
+    """Where submitit cannot requeue a job it raises, and that would pass for the unit's error."""
+    from submitit import JobEnvironment
+
+    warning = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]
+    requeue: Any = signal.getsignal(warning)
+
+    def handle(*arguments: Any) -> None:
+        try:
+            requeue(*arguments)
+        finally:
+            sys.exit(1)
+
+    signal.signal(warning, handle)
 
 
 def split(items: Sequence[T], most: int) -> list[Sequence[T]]:

@@ -11,6 +11,7 @@ import analyses
 from analyses.errors import BadInput, NonFinite
 from harness.work.cache import Cache, Origin
 from harness.work.environment import fixed_threads
+from harness.work.gpus import WEIGHTS_SHARE
 from harness.work.keys import function_name
 from harness.work.unit import Stored, Unit, Weights, Worker
 
@@ -70,8 +71,12 @@ class Performer:
         device = self._setting.device
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
-        memory = self._setting.memory or default_budget(device)
-        return Worker(device, memory, partial(self._model, unit.weights))
+        budget = default_budget(device)
+        if unit.weights is None and device.startswith("cuda"):
+            # It can have the room that weights would take.
+            self.release()
+            budget = int(WEIGHTS_SHARE * torch.cuda.get_device_properties(device).total_memory)
+        return Worker(device, self._setting.memory or budget, partial(self._model, unit.weights))
 
     def _model(self, weights: Weights | None) -> "Model":
         if weights is None:

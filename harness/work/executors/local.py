@@ -11,7 +11,7 @@ from harness.work import gpus
 from harness.work.executors import Executor, Run
 from harness.work.pool import Pool
 from harness.work.process import ProcessSeat
-from harness.work.remote import import_paths
+from harness.work.remote import Home
 from harness.work.unit import Stored
 from harness.work.worker import Setting, Task, performing
 from harness.workspace import Workspace
@@ -26,12 +26,12 @@ class Options(Executor):
     @contextmanager
     def start(self, setting: Setting, workspace: Workspace) -> Iterator[Run]:
         found = gpus.visible_gpus(setting.device)
-        paths = import_paths(workspace.root)
+        home = Home(workspace.root.resolve())
         if len(found) > 1:
-            with closing(_SeveralGpus(self, found, setting, paths)) as machine:
+            with closing(_SeveralGpus(self, found, setting, home)) as machine:
                 yield machine.run
         elif not found and self.workers and self.workers > 1:
-            seats = [ProcessSeat(setting, paths, None) for _ in range(self.workers)]
+            seats = [ProcessSeat(setting, home, None) for _ in range(self.workers)]
             with closing(Pool(seats)) as pool:
                 yield pool.run
         else:
@@ -42,10 +42,8 @@ class Options(Executor):
 class _SeveralGpus:
     """Regroups the GPUs whenever the next models need another number of them."""
 
-    def __init__(
-        self, options: Options, found: list[str], setting: Setting, paths: list[str]
-    ) -> None:
-        self._options, self._found, self._paths = options, found, paths
+    def __init__(self, options: Options, found: list[str], setting: Setting, home: Home) -> None:
+        self._options, self._found, self._home = options, found, home
         # A worker sees its own GPUs only, and "auto" spreads a model over those.
         self._setting = replace(setting, device="auto")
         self._each = 0
@@ -67,5 +65,5 @@ class _SeveralGpus:
     def _regroup(self, each: int) -> None:
         self.close()
         shares = gpus.shares(self._found, each)[: self._options.workers]
-        pool = Pool([ProcessSeat(self._setting, self._paths, share) for share in shares])
+        pool = Pool([ProcessSeat(self._setting, self._home, share) for share in shares])
         self._pool, self._each = self._running.enter_context(closing(pool)), each

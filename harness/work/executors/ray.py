@@ -4,7 +4,7 @@ import logging
 import signal
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, chdir, closing, contextmanager
 from typing import Annotated, Any, cast
 from unittest.mock import patch
 
@@ -14,7 +14,7 @@ from harness.work.environment import variables
 from harness.work.errors import WorkError
 from harness.work.executors import Executor, Run, require
 from harness.work.pool import Pool
-from harness.work.remote import Outcome, Remote, import_paths
+from harness.work.remote import Home, Outcome, Remote
 from harness.work.worker import Setting
 from harness.workspace import Workspace
 from prereg.errors import InputError
@@ -35,10 +35,10 @@ class Options(Executor):
 
     @contextmanager
     def start(self, setting: Setting, workspace: Workspace) -> Iterator[Run]:
-        with _connected(self.address, setting.threads * (self.workers or 1)):
+        with _connected(self.address, setting.threads * (self.workers or 1), workspace):
             count, resources = self._placement(setting)
-            paths = import_paths(workspace.root)
-            seats = [_ActorSeat(resources, setting, paths) for _ in range(count)]
+            home = Home(workspace.root.resolve())
+            seats = [_ActorSeat(resources, setting, home) for _ in range(count)]
             with closing(Pool(seats)) as pool:
                 yield pool.run
 
@@ -63,8 +63,8 @@ class Options(Executor):
 
 
 class _ActorSeat:
-    def __init__(self, resources: dict[str, int], setting: Setting, paths: list[str]) -> None:
-        self._resources, self._arguments = resources, (setting, paths)
+    def __init__(self, resources: dict[str, int], setting: Setting, home: Home) -> None:
+        self._resources, self._arguments = resources, (setting, home)
         self._running = ExitStack()
 
     def start(self) -> Future[None]:
@@ -99,7 +99,7 @@ def on_loopback() -> Iterator[None]:
 
 
 @contextmanager
-def _connected(address: str | None, cpus: int) -> Iterator[None]:
+def _connected(address: str | None, cpus: int, workspace: Workspace) -> Iterator[None]:
     with ExitStack() as stack:
         options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
         if address is None:
@@ -114,7 +114,9 @@ def _connected(address: str | None, cpus: int) -> Iterator[None]:
         handler = signal.getsignal(signal.SIGTERM)
         stack.callback(ray.shutdown)
         try:
-            ray.init(address or "local", **options)
+            # Ray puts the working folder first among its workers' import paths.
+            with chdir(workspace.state):
+                ray.init(address or "local", **options)
         except ConnectionError as error:
             raise WorkError(f"Cannot join Ray at executor.address={address}: {error}") from error
         signal.signal(signal.SIGTERM, handler)

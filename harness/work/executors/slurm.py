@@ -1,7 +1,10 @@
 """Slurm: a job array for each batch of units, submitted through submitit."""
 
+import os
+import shlex
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,10 +14,11 @@ from uuid import uuid4
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from harness.work.environment import variables
 from harness.work.errors import WorkError
 from harness.work.executors import Executor, Run, require
 from harness.work.pool import TRIES
-from harness.work.remote import import_paths, packed
+from harness.work.remote import Home, packed
 from harness.work.shard import Receipts, Shard, split
 from harness.work.unit import Stored
 from harness.work.worker import Setting, Task
@@ -47,14 +51,14 @@ class Options(Executor):
         folder = workspace.state.resolve() / "slurm" / name
         folder.mkdir(parents=True, mode=0o700)
         try:
-            yield partial(self._run, setting, import_paths(workspace.root), folder)
+            yield partial(self._run, setting, Home(workspace.root.resolve()), folder)
         finally:
             subprocess.run(["scancel", f"--name={name}"], capture_output=True, check=False)
         # After a failure it stays, for its logs.
         shutil.rmtree(folder, ignore_errors=True)
 
     def _run(
-        self, setting: Setting, paths: list[str], folder: Path, tasks: Sequence[Task]
+        self, setting: Setting, home: Home, folder: Path, tasks: Sequence[Task]
     ) -> Iterator[Stored]:
         """Submits again what dead jobs have left, for as long as that gets anywhere."""
         receipts = Receipts(folder / f"receipts-{uuid4().hex}")
@@ -64,7 +68,7 @@ class Options(Executor):
         while left:
             before = len(left)
             parts = split([(key, packed(task)) for key, task in left.items()], self.workers)
-            self._submit([Shard(setting, paths, receipts, part) for part in parts], setting, folder)
+            self._submit([Shard(setting, home, receipts, part) for part in parts], setting, folder)
             for _ in _while_queued(folder.name):
                 for stored in receipts.among(left):
                     del left[stored.key]
@@ -85,7 +89,8 @@ class Options(Executor):
         gpus = self.gpus_per_worker
         if gpus is None:
             gpus = int(setting.device != "cpu")
-        executor = submitit.SlurmExecutor(folder)
+        # -P keeps the working folder from coming first among the import paths.
+        executor = submitit.SlurmExecutor(folder, python=f"{shlex.quote(sys.executable)} -P")
         executor.update_parameters(
             job_name=folder.name,
             time=self.minutes,
@@ -100,9 +105,11 @@ class Options(Executor):
             setup=self.setup,
             additional_parameters={"requeue": True, **self.sbatch},
         )
+        # The driver may itself be a job, whose variables would mislead these. But clean_env also
+        # drops the one that says where the cluster is.
+        kept = {name: value for name, value in os.environ.items() if name == "SLURM_CONF"}
         try:
-            # The driver may itself be a job, whose variables would mislead these.
-            with submitit.helpers.clean_env():
+            with submitit.helpers.clean_env(), variables(kept):
                 executor.submit_array(shards)
         except submitit.core.utils.FailedJobError as error:
             raise WorkError(f"Slurm refused the jobs: {error}") from error
