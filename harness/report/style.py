@@ -102,12 +102,14 @@ def draw_windows(
 ) -> None:
     """Hatch the range that supports each prediction. Call it once the axes have their limits.
 
-    An infinite end stops at the edge. With `pad=0.5` a window of layers covers whole layers.
+    An infinite end stops at the edge. For layers give `pad=0.5`: the window then covers the
+    whole layers that lie inside it.
     """
     limits = axes.get_xlim() if along == "x" else axes.get_ylim()
     span = axes.axvspan if along == "x" else axes.axhspan
     for index, (prediction, (low, high)) in enumerate(sorted(windows.items())):
-        start, end = np.clip([low - pad, high + pad], min(limits), max(limits))
+        ends = (np.ceil(low) - pad, np.floor(high) + pad) if pad else (low, high)
+        start, end = np.clip(ends, min(limits), max(limits))
         colour = _WINDOW_COLOURS[index % len(_WINDOW_COLOURS)]
         span(
             start,

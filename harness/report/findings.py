@@ -1,0 +1,88 @@
+"""What the run found besides its verdicts: warnings, controls, tables and exploratory results."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from harness.report.blocks import Block, Heading, Paragraph, Span, Table, Text
+from harness.report.integrity import DOUBTFUL, FAILS, HOLDS
+from harness.report.sheets import Sheet, findings_sheets
+from harness.report.verdicts import verdict_table
+from harness.report.words import count, moment, some, value
+from prereg.measures import Control
+from prereg.standing import Standing
+from prereg.verdicts import reads
+
+MOST_ROWS, MOST_COLUMNS = 40, 12
+"""A larger table is left to its CSV file."""
+
+
+def warnings(standing: Standing) -> Iterator[Block]:
+    for warning in standing.seal.entry.warnings if standing.seal else []:
+        yield Paragraph([DOUBTFUL, " ", warning])
+    models = defaultdict(list)
+    for seen in standing.plan.prior_exposure:
+        models[seen.time, seen.study, seen.analysis, ", ".join(seen.evidence)].append(seen.model)
+    if models:
+        yield Heading("Results that had been shown before the seal")
+        rows = [
+            [moment(time), study, analysis, some(shown), places]
+            for (time, study, analysis, places), shown in models.items()
+        ]
+        yield Table(["When", "Study", "Analysis", "Models", "Found in"], rows)
+
+
+def controls(standing: Standing) -> Iterator[Block]:
+    results = standing.attempt and standing.attempt.results
+    groups = defaultdict(list)
+    for control in results.controls if results else []:
+        groups[control.passed, control.analysis, control.name].append(control)
+    rows = [_control_row(groups[key]) for key in sorted(groups)]
+    if rows:
+        yield Table(["Result", "Analysis", "Check", "Models", "Worst error", "Tolerance"], rows)
+
+
+def _control_row(alike: list[Control]) -> list[Text]:
+    worst = max(alike, key=lambda c: math.inf if c.error is None else c.error - c.tolerance)
+    models = [control.model for control in alike]
+    return [
+        [HOLDS, " passed"] if worst.passed else [FAILS, " failed"],
+        worst.analysis,
+        worst.name,
+        count(len(models), "model") if worst.passed and len(models) > 3 else ", ".join(models),
+        value(worst.error, [worst.tolerance]),
+        value(worst.tolerance),
+    ]
+
+
+def tables(standing: Standing) -> Iterator[Block]:
+    for name, sheet in findings_sheets(standing).items():
+        if 0 < len(sheet.rows) <= MOST_ROWS and len(sheet.columns) <= MOST_COLUMNS:
+            yield Heading(name)
+            rows = [[value(cell) for cell in row] for row in sheet.rows]
+            yield Table([column.replace("_", " ") for column in sheet.columns], rows, "numbers")
+
+
+def exploratory(standing: Standing) -> Iterator[Block]:
+    results = standing.attempt and standing.attempt.results
+    if results:
+        read = {m for name in standing.plan.predictions for m in reads(standing.plan, name)}
+        unread = len(results.measures.keys() - read)
+        yield Paragraph(
+            f"No prediction reads {unread:,} of the {count(len(results.measures), 'measure')}. "
+            "Those, and whatever else the figures and tables suggest, were not put to a test."
+        )
+    for attempt in standing.attempts:
+        if attempt.role == "exploratory" and attempt is not standing.attempt and attempt.verdicts:
+            yield Heading(f"Attempt {attempt.number}, without a seal")
+            yield verdict_table(attempt.plan, attempt.verdicts)
+    yield from tables(standing)
+
+
+def files(sheets: Mapping[str, Sheet]) -> Iterator[Block]:
+    rows: list[list[Text]] = [
+        [Span(f"tables/{name}.csv", "link"), f"{len(sheet.rows):,}", some(sheet.columns, 5)]
+        for name, sheet in sheets.items()
+    ]
+    if rows:
+        yield Table(["File, beside this report", "Rows", "Columns"], rows)

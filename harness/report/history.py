@@ -1,0 +1,119 @@
+"""What happened between the freeze and now: amendments, attempts, and changes of environment."""
+
+from collections.abc import Iterator, Mapping
+
+from harness.report.blocks import Block, Heading, Paragraph, Table, Text, code, lines, quiet, strong
+from harness.report.verdicts import badge, disagreements, grounds
+from harness.report.words import count, moment, short, some, value
+from prereg.attempt import Environment
+from prereg.diff import differences
+from prereg.measures import Value
+from prereg.standing import Attempt, Seal, Standing
+
+MOST_DEVIATIONS = 30
+
+
+def amendments(standing: Standing) -> Iterator[Block]:
+    for number, seal in enumerate(standing.seals[1:], 1):
+        yield Heading(f"Amendment {number}, {timing(seal)}")
+        made = [f"Sealed {moment(seal.entry.time)} as ", short(seal.hash), "."]
+        yield Paragraph(lines([made, [strong("Reason:"), f" {seal.entry.reason}"]]))
+        shown = seal.deviations[:MOST_DEVIATIONS]
+        rows = [[code(change.field), change.before, change.after] for change in shown]
+        yield Table(["Field", "Before", "After"], rows)
+        if rest := len(seal.deviations) - len(shown):
+            yield Paragraph(f"{count(rest, 'more field')} changed; tables/deviations.csv has all.")
+        if seal.after_results and standing.seal:
+            yield _side_by_side(standing.seal, seal)
+
+
+def timing(seal: Seal) -> str:
+    return "after results had been seen" if seal.after_results else "before any result"
+
+
+def _side_by_side(original: Seal, amended: Seal) -> Table:
+    rows = [
+        [strong(name), _verdict_under(original, name), _verdict_under(amended, name)]
+        for name in sorted({*original.plan.predictions, *amended.plan.predictions})
+    ]
+    return Table(["Prediction", "Original verdict, which stands", "As amended"], rows)
+
+
+def _verdict_under(seal: Seal, name: str) -> Text:
+    if verdict := seal.verdicts.get(name):
+        return lines([badge(verdict), grounds(verdict)])
+    return quiet("Not run" if name in seal.plan.predictions else "Not in this plan")
+
+
+def attempts(standing: Standing) -> Iterator[Block]:
+    rows: list[list[Text]] = [
+        [
+            str(attempt.number),
+            moment(attempt.start.time),
+            quiet("unsealed") if attempt.start.exploratory else short(attempt.start.plan),
+            attempt.role if attempt.results else attempt.status,
+            _account(standing, attempt),
+        ]
+        for attempt in standing.attempts
+    ]
+    if rows:
+        yield Table(["Attempt", "Started", "Seal", "Role", "Outcome"], rows)
+
+
+def _account(standing: Standing, attempt: Attempt) -> Text:
+    end, deciding = attempt.end, standing.attempt
+    if not (attempt.results and end):
+        cause = f"Cause: {end.cause}. " if end and end.cause else ""
+        shown = some(sorted(set(attempt.revealed)))
+        return cause + (f"It showed results of {shown}." if shown else "It showed no result.")
+    work = f"{count(end.computed, 'work unit')} computed, {end.reused:,} from the cache."
+    if attempt.role != "replication" or not (deciding and deciding.results):
+        return work
+    verdicts = [
+        [strong(name), ": ", badge(attempt.verdicts[name])]
+        for name in disagreements(attempt.verdicts, deciding.verdicts)
+    ]
+    measures = _agreement(deciding.results.measures, attempt.results.measures)
+    return lines([*(verdicts or ["The same verdicts."]), measures, quiet(work)])
+
+
+def _agreement(first: Mapping[str, Value], again: Mapping[str, Value]) -> str:
+    changed = [name for name in sorted({*first, *again}) if first.get(name) != again.get(name)]
+    if not changed:
+        return "Every measure is identical."
+
+    def relative_change(name: str) -> float:
+        old, new = first.get(name), again.get(name)
+        if isinstance(old, int | float) and isinstance(new, int | float):
+            return abs(new - old) / max(abs(old), abs(new))
+        return float("inf")
+
+    most = max(changed, key=relative_change)
+    pair = first.get(most), again.get(most)
+    old, new = (value(each, [n for n in pair if isinstance(n, float)]) for each in pair)
+    return f"Measures that differ: {len(changed):,} of {len(first):,}. Most: {most}, {old} → {new}."
+
+
+def environments(standing: Standing) -> Iterator[Block]:
+    attempt = standing.attempt
+    if attempt:
+        ran = attempt.start.environment
+        listed = "; ".join(f"{name} {found}" for name, found in _facts(ran).items())
+        yield Paragraph(f"Attempt {attempt.number} ran on: {listed}.")
+    if not standing.seals or not standing.attempts:
+        return
+    frozen = _facts(standing.seals[0].entry.environment)
+    changes: dict[tuple[str, str, str], list[str]] = {}
+    for each in standing.attempts:
+        for change in differences(frozen, _facts(each.start.environment)):
+            key = change.field, change.before.strip('"'), change.after.strip('"')
+            changes.setdefault(key, []).append(str(each.number))
+    if changes:
+        rows = [[*change, ", ".join(numbers)] for change, numbers in changes.items()]
+        yield Table(["Differs from the freeze", "At the freeze", "At the run", "Attempts"], rows)
+    else:
+        yield Paragraph("Every attempt had the versions and hardware of the freeze.")
+
+
+def _facts(environment: Environment) -> dict[str, str]:
+    return dict(sorted(environment.versions.items()) + sorted(environment.hardware.items()))

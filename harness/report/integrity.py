@@ -1,0 +1,99 @@
+"""Whether the seal and its timing hold, and what evidence there is beyond the local clock."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from harness.report.blocks import Span, Table, Text, code, lines
+from harness.report.verdicts import disagreements
+from harness.report.words import count, moment, short, some
+from prereg.ledger import Stamped
+from prereg.standing import Seal, Standing
+
+HOLDS, DOUBTFUL, FAILS = Span("✓", "good"), Span("!", "mixed"), Span("✗", "bad")
+
+Fact = tuple[Span, Text]
+
+
+def integrity(standing: Standing) -> Table:
+    seal = standing.seal
+    facts: dict[str, list[Fact]] = {"Seal": [(FAILS, "None, so every verdict is exploratory.")]}
+    if seal:
+        facts = {
+            "Seal": [(HOLDS, ["SHA-256 ", code(seal.hash)])],
+            "Timing": list(_timing(standing, seal)),
+            "Outside evidence": list(_outside(standing, seal)),
+            "Amendments": list(_amendments(standing)),
+        }
+    facts["Controls"] = list(_controls(standing))
+    rows: list[list[Text]] = [
+        [name, lines([sign, " ", text] for sign, text in found)]
+        for name, found in facts.items()
+        if found
+    ]
+    return Table(["Check", "Finding"], rows, "facts")
+
+
+def _timing(standing: Standing, seal: Seal) -> Iterator[Fact]:
+    sealed, attempt = f"Sealed {moment(seal.entry.time)}", seal.attempt
+    if seen := seal.plan.prior_exposure:
+        shown = some(sorted({f"{each.analysis} in {each.study}" for each in seen}))
+        consequence = "Predictions that read them are exploratory."
+        yield FAILS, f"{sealed}, after results had been shown ({shown}). {consequence}"
+    else:
+        yield HOLDS, f"{sealed}, before this workspace had shown any of these results."
+    if attempt and attempt.start.missing:
+        started = some([moment(time) for time in attempt.start.missing])
+        yield FAILS, f"An attempt that showed results ({started}) is missing from the ledger."
+    elif attempt:
+        first = f"Attempt {attempt.number}, started {moment(attempt.start.time)}"
+        yield HOLDS, f"{first}, was the first under the seal to complete, and decides."
+    for other in standing.attempts:
+        if other.role == "replication" and disagreements(other.verdicts, seal.verdicts):
+            yield DOUBTFUL, f"Attempt {other.number}, a replication, gave other verdicts."
+
+
+def _outside(standing: Standing, seal: Seal) -> Iterator[Fact]:
+    if not seal.stamps and not seal.commit:
+        yield DOUBTFUL, "None: no RFC 3161 timestamp, no git commit. A local clock proves nothing."
+        return
+    yield from (_stamp(standing, stamp) for stamp in seal.stamps)
+    if not seal.stamps:
+        yield DOUBTFUL, "No RFC 3161 timestamp."
+    if not seal.commit:
+        yield DOUBTFUL, "No git commit is recorded as holding the seal before the run."
+        return
+    held = ["Git commit ", short(seal.commit.hash), " held the seal before the run"]
+    if seal.commit.pushed:
+        yield HOLDS, [held, ", and had been pushed. The remote can confirm when."]
+    else:
+        yield DOUBTFUL, [held, ", but had not been pushed, so its date proves nothing."]
+
+
+def _stamp(standing: Standing, stamp: Stamped) -> Fact:
+    text = f"RFC 3161 timestamp of {moment(stamp.stamped)} from {stamp.authority}"
+    time = datetime.fromisoformat
+    for attempt in standing.attempts:
+        is_of_the_seal = attempt.revealed and not attempt.start.exploratory
+        if is_of_the_seal and time(attempt.start.time) < time(stamp.stamped):
+            late = f"made after attempt {attempt.number} started"
+            return DOUBTFUL, f"{text}, {late}. It does not show that the seal came first."
+    if stamp.trusted:
+        return HOLDS, f"{text}, checked against the researcher's root certificate."
+    return DOUBTFUL, f"{text}. Its signer was not checked against a root certificate."
+
+
+def _amendments(standing: Standing) -> Iterator[Fact]:
+    late = len(standing.late_amendments)
+    if early := len(standing.seals) - 1 - late:
+        yield HOLDS, f"{count(early, 'amendment')} before any result. The seal above is the last."
+    if late:
+        yield DOUBTFUL, f"{count(late, 'amendment')} after results. The original verdicts stand."
+
+
+def _controls(standing: Standing) -> Iterator[Fact]:
+    results = standing.attempt and standing.attempt.results
+    controls = results.controls if results else []
+    if failed := sum(not control.passed for control in controls):
+        yield FAILS, f"{failed} of {len(controls)} failed. Verdicts that rest on one are void."
+    elif controls:
+        yield HOLDS, f"{len(controls)} of {len(controls)} passed."

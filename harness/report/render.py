@@ -1,0 +1,102 @@
+"""The report, in the order that a reviewer asks: the verdicts, whether to trust them, the rest."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from harness.report import findings, history, markdown
+from harness.report.blocks import Block, Document, Paragraph, Section, code, quiet, spans
+from harness.report.figures import Picture
+from harness.report.integrity import integrity
+from harness.report.methods import methods as methods_blocks
+from harness.report.methods import rules
+from harness.report.sheets import Sheet, sheets, to_csv
+from harness.report.verdicts import verdict_table
+from harness.text import printable
+from prereg.standing import Standing
+
+
+def render(standing: Standing, methods: str, pictures: Sequence[Picture]) -> dict[str, bytes]:
+    """The files of the report, by their paths in the record."""
+    tables = sheets(standing)
+    sections = _sections(standing, methods, pictures, tables)
+    document = Document(
+        standing.plan.study.title,
+        list(_opening(standing)),
+        [section for section in sections if section.blocks],
+    )
+    return {
+        "report.html": _html(document).encode(),
+        "report.md": markdown.page(document).encode(),
+        **{f"figures/{picture.name}.svg": picture.svg for picture in pictures},
+        **{f"tables/{name}.csv": to_csv(sheet) for name, sheet in tables.items()},
+    }
+
+
+def _opening(standing: Standing) -> Iterator[Block]:
+    about = standing.plan.study
+    if about.authors:
+        yield Paragraph(quiet(", ".join(about.authors)))
+    yield integrity(standing)
+
+
+def _sections(
+    standing: Standing, methods: str, pictures: Sequence[Picture], tables: Mapping[str, Sheet]
+) -> list[Section]:
+    plan = standing.plan
+    description = [Paragraph(part) for part in plan.study.description.split("\n\n") if part.strip()]
+    return [
+        *_verdicts(standing),
+        Section("The study", description),
+        Section("Amendments", list(history.amendments(standing))),
+        Section("Attempts", list(history.attempts(standing))),
+        Section("Warnings", list(findings.warnings(standing))),
+        Section("Controls", list(findings.controls(standing))),
+        Section("Figures", pictures),
+        Section("Exploratory results", list(findings.exploratory(standing)), apart=True),
+        Section("Methods", list(methods_blocks(plan, methods))),
+        Section("Versions", list(history.environments(standing))),
+        Section("Checking this report", [_how_to_check(standing), *findings.files(tables)]),
+    ]
+
+
+def _verdicts(standing: Standing) -> Iterator[Section]:
+    plan, verdicts = standing.plan, standing.verdicts
+    if not plan.predictions:
+        yield Section("Verdicts", [Paragraph("The study makes no predictions.")])
+    elif not verdicts:
+        yield Section(
+            "Verdicts", [Paragraph("None yet: no attempt at this plan has completed."), rules(plan)]
+        )
+    exploratory = {name: v for name, v in verdicts.items() if v.verdict == "exploratory"}
+    if confirmatory := {name: v for name, v in verdicts.items() if name not in exploratory}:
+        yield Section("Verdicts", [verdict_table(plan, confirmatory)])
+    if exploratory:
+        yield Section("Exploratory verdicts", [verdict_table(plan, exploratory)], apart=True)
+
+
+def _how_to_check(standing: Standing) -> Paragraph:
+    return Paragraph(
+        [
+            "A page cannot vouch for itself. With a copy of its record, ",
+            code(f"python -m harness verify +exp={standing.name}"),
+            " checks the seal, the ledger and this file's hash, and recomputes the verdicts, "
+            "offline. Work that was done outside the researcher's workspace cannot be seen.",
+        ]
+    )
+
+
+def _html(document: Document) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "spans": spans,
+        "printable": printable,
+        "kind": lambda block: type(block).__name__,
+    }
+    return environment.get_template("report.html").render(document=document) + "\n"

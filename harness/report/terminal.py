@@ -1,0 +1,57 @@
+"""Verdicts in the terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text as RichText
+
+from harness.report.blocks import Table, Text, spans
+from harness.report.verdicts import disagreements, verdict_table
+from harness.text import printable
+from prereg.standing import Standing
+
+_STYLES = {
+    "code": "cyan",
+    "strong": "bold",
+    "quiet": "dim",
+    "good": "bold green",
+    "mixed": "bold yellow",
+    "bad": "bold red",
+    "open": "bold",
+}
+
+
+def print_verdicts(console: Console, standing: Standing) -> None:
+    """The standing verdicts, then those of late amendments, then the last attempt's if it is new."""
+    if standing.verdicts:
+        _print(console, "", verdict_table(standing.plan, standing.verdicts))
+    for seal in standing.late_amendments:
+        if seal.verdicts:
+            title = f"As amended after the results ({seal.hash[:12]}):"
+            _print(console, title, verdict_table(seal.plan, seal.verdicts))
+    last = standing.attempts[-1] if standing.attempts else None
+    if not last or not last.verdicts or last is standing.attempt or last.role == "amended":
+        return
+    if last.role == "replication" and not disagreements(last.verdicts, standing.verdicts):
+        console.print(f"Attempt {last.number} is a replication, and gave the same verdicts.")
+    else:
+        title = f"Attempt {last.number} ({last.role}), which decides nothing:"
+        _print(console, title, verdict_table(last.plan, last.verdicts))
+
+
+def _print(console: Console, title: str, table: Table) -> None:
+    shown = RichTable(box=box.ROUNDED, show_lines=True, title=title, title_justify="left")
+    for name in table.header:
+        shown.add_column(name, overflow="fold")
+    for row in table.rows:
+        shown.add_row(*map(_cell, row))
+    console.print(shown, soft_wrap=False)
+
+
+def _cell(text: Text) -> RichText:
+    cell = RichText()
+    for span in spans(text):
+        cell.append(
+            "\n" if span.style == "break" else printable(span.text), _STYLES.get(span.style)
+        )
+    return cell

@@ -1,0 +1,42 @@
+"""Numbers, times and hashes, as a reader sees them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from harness.report.blocks import Span, code
+from prereg.measures import Value
+
+
+def value(shown: Value | str, apart_from: Sequence[float] = ()) -> str:
+    """Four digits, or as many as it takes to stay on the same side of each of `apart_from`."""
+    if shown is None:
+        return "undefined"
+    if isinstance(shown, list):
+        return "{" + ", ".join(map(str, shown)) + "}"
+    if isinstance(shown, bool):
+        return str(shown).lower()
+    if not isinstance(shown, float):
+        return str(shown)
+    for digits in range(4, 17):
+        rounded = float(f"{shown:.{digits}g}")
+        others = (other for other in apart_from if other != shown)
+        if all(rounded != other and (rounded < other) == (shown < other) for other in others):
+            return f"{rounded:.{max(digits, 6)}g}"
+    return repr(shown)
+
+
+def moment(time: str) -> str:
+    return f"{datetime.fromisoformat(time).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def short(digest: str) -> Span:
+    return code(digest[:12])
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 6) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,117 @@
+"""Keeps MLflow up to date with the registry: one experiment a study, one run an attempt.
+
+An attempt first goes to the outbox, and leaves it only once MLflow holds all of it. So a crash,
+or a server that is down, delays the mirror and loses nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from harness.study import Tracking
+from harness.tracking import outbox
+from harness.tracking.content import Run, describe
+from harness.tracking.location import cause, place, public, server
+from harness.tracking.stored import stored_runs
+from harness.tracking.tags import ATTEMPT
+from harness.workspace import Workspace
+from prereg.record import Record, readable_json
+from prereg.replay import plan_file, results_file
+from prereg.standing import Attempt
+
+_PATIENCE = 30
+"""Seconds to wait for another command that is mirroring."""
+
+
+def enqueue(
+    workspace: Workspace,
+    name: str,
+    attempt_number: int,
+    artifacts: Mapping[str, Path],
+    tracking: Tracking | None = None,
+) -> None:
+    """Notes an attempt that has ended, with the report as it is now. Imports no MLflow."""
+    record = Record(workspace.record_folder(name))
+    attempt = record.standing().attempts[attempt_number - 1]
+    uri = server(tracking or Tracking())
+    run = describe(name, attempt, uri and public(uri))
+    outbox.add(workspace, run.model_dump_json(), {**artifacts, **_recorded(record, attempt)})
+
+
+def enqueue_missing(workspace: Workspace, name: str, tracking: Tracking) -> None:
+    """Notes the attempts that MLflow lacks, as after a clone. `InputError` if it cannot be read."""
+    # In this order, a run that leaves the outbox meanwhile is seen in the store.
+    known = {run.tags[ATTEMPT] for run in _waiting(workspace).values()}
+    known |= {tags[ATTEMPT] for tags in stored_runs(workspace, server(tracking)).values()}
+    for attempt in Record(workspace.record_folder(name)).standing().attempts:
+        if attempt.end and attempt.id not in known:
+            enqueue(workspace, name, attempt.number, {}, tracking)
+
+
+def sync(workspace: Workspace, tracking: Tracking) -> list[str]:
+    """Sends all that waits, and returns the problems. Imports MLflow only if something waits.
+
+    A run that is bound for a server goes to that one; any other goes where `tracking` says.
+    """
+    if not outbox.pending(workspace):
+        return []
+    configured = server(tracking)
+    try:
+        with FileLock(workspace.state / "mirror.lock", timeout=_PATIENCE):
+            bound: dict[str | None, list[tuple[Path, Run]]] = defaultdict(list)
+            for parcel, run in _waiting(workspace).items():
+                same = run.server in (None, configured and public(configured))
+                bound[configured if same else run.server].append((parcel, run))
+            return [problem for uri in bound for problem in _send(workspace, uri, bound[uri])]
+    except Timeout:
+        return ["Another command is updating MLflow. The next run or status catches up."]
+
+
+def _waiting(workspace: Workspace) -> dict[Path, Run]:
+    runs = {}
+    for parcel in outbox.pending(workspace):
+        # A parcel that was sent meanwhile, or lost to a power cut, must not hold up the others.
+        with suppress(FileNotFoundError, ValidationError):
+            runs[parcel] = Run.model_validate_json((parcel / outbox.RUN).read_bytes())
+    return runs
+
+
+def _send(workspace: Workspace, uri: str | None, parcels: Sequence[tuple[Path, Run]]) -> list[str]:
+    from harness.tracking.connection import connect
+    from harness.tracking.upload import upload
+
+    # MLflow passes on the errors of every database, transport and artifact store.
+    failures: dict[str, Exception] = {}
+    try:
+        with connect(workspace, uri) as client:
+            for parcel, run in parcels:
+                try:
+                    upload(client, workspace, run, parcel / outbox.ARTIFACTS)
+                    outbox.remove(parcel)
+                except Exception as error:
+                    failures[f"lacks attempt {run.number} of {run.study}"] = error
+    except Exception as error:
+        failures["cannot be reached"] = error
+    return [
+        f"{place(workspace, uri)} {what}: {cause(error, uri)}. "
+        "The results are in the registry, and the next run or status catches up."
+        for what, error in failures.items()
+    ]
+
+
+def _recorded(record: Record, attempt: Attempt) -> dict[str, bytes]:
+    """Copies, since an edit of a linked file would change the record too."""
+    verdicts = {name: found.model_dump(mode="json") for name, found in attempt.verdicts.items()}
+    files = {"plan.json": record.read(plan_file(attempt.start.plan))}
+    if attempt.results:
+        files["results.json"] = record.read(results_file(attempt.number))
+        files["verdicts.json"] = readable_json({"format": 1, "verdicts": verdicts})
+    if attempt.results and (report := record.last_report()):
+        # The page is about the whole study, but its figures and tables are one attempt's.
+        names = report.files if report.attempt == attempt.number else ["report.html"]
+        files |= {name: record.read(name) for name in names if report.files.get(name)}
+    return files

@@ -1,0 +1,48 @@
+"""The tags that tie an MLflow run to its attempt. They are written with the run, in one step."""
+
+import base64
+import zlib
+from collections.abc import Mapping
+
+from harness.report.names import safe_name
+from prereg.exposure import Footprint
+from prereg.record import MAX_FILE_BYTES
+from prereg.standing import Attempt
+
+MAX_KEY, MAX_TAG, MAX_PARAM = 250, 8000, 6000
+"""MLflow refuses longer keys, and cuts longer values."""
+
+ATTEMPT = "attempt_id"
+"""The hash of the attempt's first ledger entry. Unlike its number, no other record reuses it."""
+VERDICT = "verdict."
+# The UI hides tags under `mlflow.`. A tag, unlike an artifact, lasts as long as the database.
+FOOTPRINT = "mlflow.prereg.footprint."
+
+
+def key(name: str) -> str:
+    return safe_name(name, MAX_KEY)
+
+
+def verdict_tags(attempt: Attempt) -> dict[str, str]:
+    return {key(VERDICT + name): found.verdict for name, found in attempt.verdicts.items()}
+
+
+def footprint_tags(study: str, attempt: Attempt) -> dict[str, str]:
+    """A plan lists every item that it drew, so its footprint may fill several tags."""
+    if not attempt.revealed:
+        return {}
+    shown = sorted(set(attempt.revealed))
+    footprint = Footprint.of(study, attempt.id, attempt.start, shown, attempt.plan)
+    packed = base64.b64encode(zlib.compress(footprint.model_dump_json().encode())).decode()
+    starts = range(0, len(packed), MAX_TAG)
+    return {f"{FOOTPRINT}{part:04}": packed[at : at + MAX_TAG] for part, at in enumerate(starts)}
+
+
+def read_footprint(tags: Mapping[str, str]) -> Footprint | None:
+    """None if the run showed nothing, or if its tags were damaged."""
+    packed = "".join(tags[name] for name in sorted(tags) if name.startswith(FOOTPRINT))
+    try:
+        content = zlib.decompressobj().decompress(base64.b64decode(packed), MAX_FILE_BYTES)
+        return Footprint.model_validate_json(content)
+    except (ValueError, zlib.error):
+        return None

@@ -1,0 +1,22 @@
+"""The saved view of an experiment's runs that has a column for each verdict."""
+
+import json
+from collections.abc import Iterable
+
+from harness.tracking.tags import VERDICT
+
+_NAME, _MOST_COLUMNS = "verdicts", 50
+TAG = f"mlflow.sharedViewState.{_NAME}"
+
+
+def state(run_tags: Iterable[str]) -> str:
+    verdicts = sorted(name for name in run_tags if name.startswith(VERDICT))
+    return json.dumps(
+        {"selectedColumns": [f"tags.`{name}`" for name in [*verdicts[:_MOST_COLUMNS], "seal"]]}
+    )
+
+
+def page(experiment_id: str) -> str:
+    """Without `workflowType` the UI opens in a GenAI view, which hides runs."""
+    query = f"workflowType=machine_learning&viewStateShareKey={_NAME}"
+    return f"/#/experiments/{experiment_id}/runs?{query}"

@@ -1,0 +1,67 @@
+import math
+import re
+from xml.etree import ElementTree
+
+import pytest
+from matplotlib.figure import Figure
+
+from harness.analysis import Drawing
+from harness.report import style
+from harness.report.figures import pictures
+from prereg.errors import InputError
+from tests.support.stories import Story
+
+
+def profile(name="profile"):
+    figure, (axes,) = style.new_figure()
+    axes.plot(range(1, 13), range(12), label="separation", **style.series(1))
+    style.layer_axis(axes, 12)
+    style.draw_windows(axes, {"late": (math.nextafter(6, 7), math.inf)}, pad=0.5)
+    style.draw_interval(axes, 9, 8, 11)
+    style.legend(figure)
+    return Drawing(name, "A profile.", figure)
+
+
+def labels(figure):
+    (picture,) = pictures([Drawing("figure", "", figure)])
+    return [text.text for text in ElementTree.fromstring(picture.svg).findall(".//{*}text")]
+
+
+def test_a_window_covers_the_layers_that_support_the_prediction():
+    (axes,) = profile().figure.axes
+    (window,) = axes.patches
+    assert (window.get_x(), window.get_x() + window.get_width()) == (6.5, 12.5)
+    assert axes.get_xlim() == (0.5, 12.5)
+
+
+def test_the_same_drawing_gives_the_same_bytes():
+    assert pictures([profile()]) == pictures([profile()])
+
+
+def test_tokens_stay_text_in_labels():
+    tokens = [r"$\broken{$", "<b>&", "日本語", "\x00"]
+    figure, (axes,) = style.new_figure()
+    style.heatmap(axes, [[1], [2], [None], [4]], tokens, ["$x$"], label='d="1.2345"')
+    assert {*tokens[:3], r"\x00", "$x$", 'd="1.2345"'} <= set(labels(figure))
+
+
+def test_a_figure_in_no_style_keeps_its_text_and_its_log_axis():
+    figure = Figure()
+    axes = figure.subplots()
+    axes.semilogy([1, 100])
+    axes.set_title(r"$\broken{$", parse_math=True)
+    assert {r"$\broken{$", "10", "100"} <= set(labels(figure))
+
+
+def test_figures_on_one_page_share_no_id(tmp_path):
+    files = Story(tmp_path).seal().run().publish(pictures([profile("a"), profile("../b")]))
+    page = files["report.html"].decode()
+    ids = re.findall(r' id="([^"]+)"', page)
+    assert len(ids) == len(set(ids))
+    assert set(re.findall(r'(?:href="|url\()#(\w+)', page)) == set(ids)
+    assert page.count("<svg") == sum(name.startswith("figures/") for name in files) == 2
+
+
+def test_two_figures_cannot_share_a_name():
+    with pytest.raises(InputError, match="Two figures are named 'profile'"):
+        pictures([profile(), profile()])

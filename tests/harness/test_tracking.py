@@ -1,0 +1,247 @@
+"""Against a real MLflow on SQLite."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from mlflow import MlflowClient
+from mlflow.entities import ViewType
+from mlflow.utils.file_utils import local_file_uri_to_path
+
+from harness.study import Tracking
+from harness.tracking import audit, evidence, mirror, outbox
+from harness.tracking.connection import connect, sqlite_uri
+from prereg.errors import InputError
+from prereg.ledger import sha256
+from tests.support.rule_plans import DRAW
+from tests.support.stories import PEAK, PREDICTIONS, VERDICTS, Story
+
+LOCAL = Tracking()
+PRELUDE = """
+import os, pathlib, signal, sys
+from harness.study import Tracking
+from harness.tracking import audit, evidence, mirror
+from harness.workspace import Workspace
+from prereg.record import Record
+workspace = Workspace(pathlib.Path.cwd())
+"""
+
+
+@pytest.fixture(scope="module")
+def empty_store(tmp_path_factory):
+    workspace = Story(tmp_path_factory.mktemp("empty")).workspace
+    with connect(workspace, None):
+        return workspace.store
+
+
+@pytest.fixture
+def story(tmp_path, empty_store):
+    root = tmp_path / "étude 100%25 #1?"
+    root.mkdir()
+    shutil.copy(empty_store, root)
+    return Story(root)
+
+
+def client_of(story):
+    return MlflowClient(sqlite_uri(story.workspace.store))
+
+
+def runs_of(story, name="study"):
+    client = client_of(story)
+    experiment = client.get_experiment_by_name(name).experiment_id
+    return client.search_runs([experiment], "", ViewType.ALL, order_by=["start_time"])
+
+
+def mirrored(story, artifacts=()):
+    mirror.enqueue(story.workspace, "study", len(story.standing.attempts), dict(artifacts))
+    assert mirror.sync(story.workspace, LOCAL) == []
+    return runs_of(story)[-1]
+
+
+def artifact(run, name):
+    return Path(local_file_uri_to_path(run.info.artifact_uri), name)
+
+
+def python(story, code):
+    path = {"PYTHONPATH": str(Path(__file__).parents[2])}
+    command = [sys.executable, "-c", PRELUDE + code]
+    return subprocess.Popen(command, cwd=story.workspace.root, env=os.environ | path)
+
+
+def test_a_run_holds_the_plan_the_numbers_and_the_verdicts(story):
+    report = story.seal().run().publish()["report.html"]
+    run, seal = mirrored(story), story.standing.seal.hash
+    assert (run.info.run_name, run.info.status) == ("attempt 1 (deciding)", "FINISHED")
+    assert {name: run.data.tags[f"verdict.{name}"] for name in VERDICTS} == VERDICTS
+    assert (run.data.tags["seal"], run.data.tags["versions.torch"]) == (seal, "2.13.0")
+    assert "peak not localized" in run.data.tags["mlflow.note.content"]
+    assert run.data.params["predictions.late.supported_if"] == f"{PEAK} > 6"
+    assert (run.data.metrics[PEAK], run.data.metrics["caz.gpt2.sentiment.p"]) == (9, 1.2e-12)
+    curve = client_of(story).get_metric_history(run.info.run_id, "caz.gpt2.sentiment.separation")
+    assert {point.step: point.value for point in curve} == {1: 0.1, 2: 0.2, 4: 0.8}
+    assert sha256(artifact(run, "plan.json").read_bytes()) == seal
+    assert artifact(run, "report.html").read_bytes() == report
+    assert "1.2e-12" in artifact(run, "tables/measures.csv").read_text()
+
+
+def test_a_replication_holds_its_own_results_only(story):
+    story.seal().run().run({PEAK: 3}).publish()
+    run = mirrored(story)
+    assert run.data.tags["verdict.early"] == "supported"
+    assert json.loads(artifact(run, "results.json").read_text())["measures"][PEAK] == 3
+    assert not client_of(story).list_artifacts(run.info.run_id, "tables")
+
+
+def test_large_artifacts_are_linked_and_outlive_the_cache(story, tmp_path):
+    lens = tmp_path / "lens"
+    lens.write_bytes(b"weights")
+    inode = lens.stat().st_ino
+    mirror.enqueue(story.seal().run().workspace, "study", 1, {"jlens/lens": lens})
+    lens.unlink()
+    assert artifact(mirrored(story), "jlens/lens").stat().st_ino == inode
+
+
+def test_artifacts_on_another_file_system_are_copied(story, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    monkeypatch.setattr(os, "link", refuse)
+    (tmp_path / "lens").write_bytes(b"weights")
+    run = mirrored(story.seal().run(), {"lens": tmp_path / "lens"})
+    assert artifact(run, "lens").read_bytes() == b"weights"
+
+
+def test_long_and_odd_values_fit_and_say_where_they_were_cut(story):
+    wordy = PREDICTIONS["late"] | {"claim": "word " * 1500, "testable_if": {"n ≥ 5?": "1 < 2"}}
+    run = mirrored(story.seal({"a": wordy, "b": wordy}).run({"caz.a+b": 1, "caz.a*b": 2}))
+    assert run.data.params["predictions.a.claim"].endswith("(cut; plan.json has it all)")
+    assert run.data.tags["mlflow.note.content"].endswith("report.html have every verdict.")
+    assert run.data.tags["verdict.b"] == "supported"
+    assert sorted(v for key, v in run.data.metrics.items() if key.startswith("caz.a_b")) == [1, 2]
+
+
+def test_mirroring_again_refreshes_the_report_of_the_same_run(story):
+    story.seal().run().publish()
+    mirrored(story)
+    story.seal(reason="Second thoughts.", seed=1).publish()
+    run = mirrored(story)
+    assert len(runs_of(story)) == 1
+    assert "Second thoughts." in artifact(run, "report.html").read_text(encoding="utf-8")
+
+
+def test_attempts_that_mlflow_lacks_are_caught_up_once(story):
+    story.seal().fail().run()
+    for waiting in 2, 0:
+        mirror.enqueue_missing(story.workspace, "study", LOCAL)
+        mirror.enqueue_missing(story.workspace, "study", LOCAL)
+        assert len(outbox.pending(story.workspace)) == waiting
+        assert mirror.sync(story.workspace, LOCAL) == []
+    assert [run.info.status for run in runs_of(story)] == ["FAILED", "FINISHED"]
+    assert len(evidence.footprints(story.workspace, LOCAL)) == 1
+
+
+def test_a_large_footprint_outlives_its_record_its_artifacts_and_its_run(story):
+    draw = DRAW | {"items": [sha256(str(number).encode()) for number in range(2000)]}
+    concepts = {"sentiment": {"declared": {}, "resolved": draw}}
+    plan = type(story.plan()).model_validate(story.plan().model_dump() | {"concepts": concepts})
+    run = mirrored(story.run(unsealed=plan))
+    client_of(story).delete_experiment(run.info.experiment_id)
+    shutil.rmtree(story.workspace.registry)
+    shutil.rmtree(story.workspace.state)
+    (footprint,) = evidence.footprints(story.workspace, LOCAL)
+    assert (footprint.plan, footprint.analyses) == (plan, ["caz", "seams"])
+
+
+def test_a_refrozen_study_is_not_confused_with_the_deleted_one(story):
+    old = mirrored(story.seal().run())
+    client_of(story).delete_experiment(old.info.experiment_id)
+    shutil.rmtree(story.workspace.registry)
+    mirrored(story.seal().run({PEAK: 3}))
+    assert [run.data.tags["verdict.late"] for run in runs_of(story)] == [
+        "supported",
+        "not_supported",
+    ]
+    assert audit.differences(story.workspace, story.standing) == []
+
+
+def test_the_audit_names_each_tag_that_was_changed(story):
+    run, client = mirrored(story.seal().run()).info.run_id, client_of(story)
+    assert audit.differences(story.workspace, story.standing) == []
+    client.set_tag(run, "comment", "Notes of one's own are fine.")
+    client.set_tag(run, "verdict.early", "supported")
+    client.delete_tag(run, "verdict.sharp")
+    client.set_tag(run, "mlflow.prereg.footprint.0000", "damaged")
+    changed, deleted, damaged = audit.differences(story.workspace, story.standing)
+    assert changed == (
+        f'mlflow.db, run {run} (attempt 1): the tag verdict.early is "supported", '
+        'but the record has "not_supported".'
+    )
+    assert "verdict.sharp is (absent)" in deleted
+    assert "which results it showed" in damaged
+
+
+def test_artifacts_follow_a_workspace_that_moves(story, tmp_path):
+    mirrored(story.seal().run())
+    moved = Story(story.workspace.root.rename(tmp_path / "moved"))
+    mirrored(moved.run())
+    assert all(artifact(run, "plan.json").is_file() for run in runs_of(moved))
+    assert not story.workspace.root.exists()
+
+
+def test_a_damaged_store_is_reported_and_loses_nothing(story):
+    story.seal().run().workspace.store.write_text("This is no database." * 50)
+    mirror.enqueue(story.workspace, "study", 1, {})
+    (problem,) = mirror.sync(story.workspace, LOCAL)
+    assert problem.startswith("mlflow.db cannot be reached: file is not a database.")
+    with pytest.raises(InputError, match="cannot be read"):
+        evidence.footprints(story.workspace, LOCAL)
+    story.workspace.store.unlink()
+    assert mirror.sync(story.workspace, LOCAL) == []
+    assert len(runs_of(story)) == 1
+
+
+def test_only_sending_imports_mlflow_and_telemetry_is_off_before_it(story, monkeypatch):
+    mirrored(story.seal().run())
+    monkeypatch.delenv("MLFLOW_DISABLE_TELEMETRY")
+    code = """
+assert mirror.sync(workspace, Tracking()) == []
+assert len(evidence.footprints(workspace, Tracking())) == 1
+assert audit.differences(workspace, Record(workspace.record_folder("study")).standing()) == []
+mirror.enqueue(workspace, "study", 1, {})
+import harness.report.terminal
+assert not {"mlflow", "matplotlib", "numpy", "pandas", "torch"} & set(sys.modules)
+assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
+"""
+    assert python(story, code).wait() == 0
+
+
+@pytest.mark.parametrize(
+    "victim", ["alembic.op.create_index", "mlflow.MlflowClient.set_terminated"]
+)
+def test_a_kill_leaves_neither_a_broken_store_nor_a_second_run(tmp_path, victim):
+    story = Story(tmp_path).seal().run()
+    mirror.enqueue(story.workspace, "study", 1, {})
+    code = f"""
+import alembic.op, mlflow
+{victim} = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+mirror.sync(workspace, Tracking())
+"""
+    assert python(story, code).wait() == -signal.SIGKILL
+    assert mirror.sync(story.workspace, LOCAL) == []
+    (run,) = runs_of(story)
+    assert run.info.status == "FINISHED"
+    assert len(client_of(story).get_metric_history(run.info.run_id, PEAK)) == 1
+
+
+def test_two_studies_create_one_store_together(tmp_path):
+    stories = [Story(tmp_path, name).seal().run() for name in ("one", "two")]
+    code = "mirror.enqueue(workspace, {!r}, 1, {{}}); assert not mirror.sync(workspace, Tracking())"
+    processes = [python(story, code.format(story.record.name)) for story in stories]
+    assert [process.wait() for process in processes] == [0, 0]
+    assert [len(runs_of(story, story.record.name)) for story in stories] == [1, 1]
