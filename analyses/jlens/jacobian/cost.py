@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import torch
 
-from analyses.jlens.jacobian.attention import Attention, Heads
+from analyses.jlens.jacobian.attention import Attention
 from analyses.jlens.jacobian.document import Document
+from analyses.jlens.jacobian.heads import Heads
 from analyses.jlens.jacobian.steps import FeedForward, Step
 from analyses.memory import default_budget
 from analyses.model import Model
@@ -66,7 +67,7 @@ def tiling(blocks: list[list[Step]], document: Document, memory: int) -> Tiling:
 
     def peak(rows: int, positions: int) -> int:
         carried = document.positions * rows * (width + _widest_totals(attentions))
-        head_jacobians = max(a.measured_size for a in attentions)
+        head_jacobians = max(map(_measured_entries, attentions))
         cotangents = rows * (5 * width + heads * (3 * size + tokens))
         small_matrices = 2 * min(rows, width) * hidden + 4 * heads * size * (tokens + size)
         elements = carried + head_jacobians + positions * (cotangents + small_matrices)
@@ -86,6 +87,11 @@ def _widest_totals(attentions: list[Attention]) -> int:
     widest = 0
     for attention in reversed(attentions):
         alive |= {heads for heads in (attention.keys, attention.values) if heads}
-        widest = max(widest, sum(heads.width for heads in alive))
+        widest = max(widest, sum(heads.count * heads.size for heads in alive))
         alive -= set(attention.owns)
     return widest
+
+
+def _measured_entries(attention: Attention) -> int:
+    measured = [heads for heads in (attention.queries, *attention.owns) if not heads.untouched]
+    return sum(heads.count * heads.tokens * heads.size**2 for heads in measured)

@@ -22,6 +22,12 @@ def valid_positions(tokens: int, skip_first: int) -> slice:
     return slice(skip_first, tokens - 1)
 
 
+def spans(positions: slice, length: int) -> list[slice]:
+    """The positions in runs of `length`, from last to first. Only the earliest can be shorter."""
+    ends = range(positions.stop, positions.start, -length)
+    return [slice(max(positions.start, end - length), end) for end in ends]
+
+
 @dataclass(frozen=True)
 class Document:
     """Token ids [1, T], the positions that count, and the layer that is differentiated."""

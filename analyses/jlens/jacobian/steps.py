@@ -92,7 +92,7 @@ class Norm(Step):
 def norm_factors(norm: nn.Module, stream: Tensor) -> tuple[Tensor, Tensor]:
     """The scale [T, 1, d] and the ignored directions [T, 1 or 2, d] of a norm at its input."""
     width = stream.shape[-1]
-    x = stream.detach().reshape(-1, 1, width).float()
+    x = precise(stream.detach().reshape(-1, 1, width))
     ones = torch.ones_like(x)
     epsilon = getattr(norm, "eps", getattr(norm, "variance_epsilon", None))
     if epsilon is None:
@@ -106,3 +106,8 @@ def norm_factors(norm: nn.Module, stream: Tensor) -> tuple[Tensor, Tensor]:
     inverse = torch.rsqrt(x.square().mean(-1, keepdim=True) + epsilon)
     ignored = torch.cat([x * inverse, *constant], dim=1) / width**0.5
     return (gain * inverse).to(stream.dtype), ignored.to(stream.dtype)
+
+
+def precise(x: Tensor) -> Tensor:
+    """In float32 at least: the small factors are rounded to the model's dtype only once."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))

@@ -15,10 +15,11 @@ from torch import Tensor, nn
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.pytorch_utils import Conv1D
 
-from analyses.jlens.jacobian.attention import Attention, Heads, Scores
+from analyses.jlens.jacobian.attention import Attention, Scores
 from analyses.jlens.jacobian.autograd import forward
 from analyses.jlens.jacobian.document import Document
 from analyses.jlens.jacobian.graph import Unsupported, Vertex, nearest, slopes, vertex
+from analyses.jlens.jacobian.heads import Heads
 from analyses.jlens.jacobian.steps import FeedForward, Linear, Norm, Step, Sum, norm_factors
 from analyses.model import Model
 
@@ -113,7 +114,7 @@ class _Tape:
         earlier = list(self.heads.values())
         keys, values = self._heads("key", key), self._heads("value", value)
         owns = [heads for heads in (keys, values) if heads and heads not in earlier]
-        return self._add(Attention(_cut(output), scores, queries, keys, values, owns))
+        return self._add(Attention(_cut(output), scores, queries, keys, values, owns, self.first))
 
     def _heads(self, role: str, heads: Tensor) -> Heads | None:
         match self._sources(heads):
@@ -121,7 +122,7 @@ class _Tape:
                 return None
             case [Linear() as projection]:
                 if (projection, role) not in self.heads:
-                    self.heads[projection, role] = Heads(heads, projection, self.first)
+                    self.heads[projection, role] = Heads(heads, projection)
                 return self.heads[projection, role]
         raise Unsupported(f"its {role} heads do not come from one projection")
 

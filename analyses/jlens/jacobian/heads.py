@@ -1,0 +1,71 @@
+"""The way from a projection to its attention heads, measured instead of derived."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from analyses.jlens.jacobian.graph import Unsupported, backward, signs
+from analyses.jlens.jacobian.steps import Linear, Step
+from analyses.products import matmul
+
+_PROBES_AT_ONCE = {"cpu": 4, "cuda": 32}
+
+
+class Heads:
+    """Queries, keys or values [1, heads, T, size], and the projection from which they come.
+
+    Between the two lie a split, norms and rotations. Whatever they are, they take one head-sized
+    slot of the projection to one head at one position, so `size` probes measure them everywhere.
+    """
+
+    def __init__(self, heads: Tensor, projection: Linear) -> None:
+        self.heads, self.projection = heads, projection
+        _, self.count, self.tokens, self.size = heads.shape
+        probe = signs(heads)
+        answer = self._backward(probe)
+        self.slots = answer.flatten(1).any(1).nonzero()[:, 0]
+        if len(self.slots) != self.count:
+            raise Unsupported("its attention heads are not slices of one projection")
+        self.untouched = torch.equal(answer[self.slots], probe[0])
+        self._totals: dict[int, Tensor] = {}
+
+    def _backward(self, cotangent: Tensor) -> Tensor:
+        """The projection's cotangent, cut into slots: [slots, T, size]."""
+        flat = backward(self.heads, self.projection.output, cotangent.expand_as(self.heads))
+        return flat.reshape(self.tokens, -1, self.size).transpose(0, 1)
+
+    @cached_property
+    def _jacobians(self) -> Tensor:
+        """[heads, T, size, size]: rows are dimensions of the head, columns of its slot."""
+        measured = self.heads.new_empty(self.count, self.tokens, self.size, self.size)
+        probes = torch.eye(self.size, dtype=measured.dtype, device=measured.device)
+        at_once = _PROBES_AT_ONCE.get(measured.device.type, 32)
+        for some, rows in zip(probes.split(at_once), measured.split(at_once, 2), strict=True):
+            rows.copy_(torch.vmap(self._backward, out_dims=2)(some)[self.slots])
+        return measured
+
+    @cached_property
+    def _weight(self) -> Tensor:
+        return self.projection.weight.unflatten(0, (-1, self.size))[self.slots].flatten(0, 1)
+
+    def to_slots(self, cotangents: Tensor, span: slice) -> Tensor:
+        """Cotangents [heads, positions, rows, size] of the heads, as those of their slots."""
+        return cotangents if self.untouched else cotangents @ self._jacobians[:, span]
+
+    def project(self, slots: Tensor) -> tuple[Step, Tensor]:
+        """Cotangents of the slots, as a share of those of the projection's input."""
+        return self.projection.source, matmul(slots.permute(1, 2, 0, 3).flatten(2), self._weight)
+
+    def collect(self, span: slice, left: Tensor, right: Tensor) -> None:
+        """Add left @ right to the cotangents of a span of these keys or values."""
+        if span.start in self._totals:
+            total = self._totals[span.start].to(left.device)
+            self._totals[span.start] = total.baddbmm_(left, right)
+        else:
+            self._totals[span.start] = left @ right
+
+    def release(self, span: slice) -> tuple[Step, Tensor]:
+        """Pull what a span has collected, once no query is left that reads it."""
+        total = self._totals.pop(span.start).view(self.count, span.stop - span.start, -1, self.size)
+        return self.project(self.to_slots(total, span))
