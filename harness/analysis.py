@@ -117,6 +117,9 @@ class Analysis(Frozen):
         so the field that holds a location is declared with `Field(exclude=True)`."""
         return {}
 
+    def check_files(self, files: Mapping[str, Path], scope: Scope) -> None:
+        """Raises `InputError` if one of its `files()` cannot serve, before anything is sealed."""
+
     @abstractmethod
     def measures(self, scope: Scope) -> Iterable[Measure]:
         """All that it will measure. Raises `InputError` if the parameters do not fit the scope."""

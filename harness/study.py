@@ -1,7 +1,7 @@
 """A study file, typed. Unknown keys are errors."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ByteSize, Field, StringConstraints
 
@@ -32,6 +32,10 @@ class Source(Frozen):
     split: str | None = None
     revision: str | None = None
 
+    def declared(self) -> dict[str, Any]:
+        """The fields that are sealed."""
+        return self.model_dump(mode="json", exclude=set(Source.model_fields))
+
 
 class ConceptSpec(Source):
     pairs: int | None = Field(None, ge=2)
@@ -60,7 +64,7 @@ class CorpusSpec(Source):
 class Runtime(Frozen):
     device: str = "auto"
     memory: ByteSize | None = None
-    """The working memory of one unit, besides the weights; by default a share of what is free."""
+    """The working memory of one unit, besides the weights; by default a share of the device's."""
     cache: Path = Path(".harness/cache")
 
 
@@ -87,9 +91,13 @@ class Study(Frozen):
     analyses: dict[Key, dict[str, Any]] = Field(min_length=1)
     predictions: dict[Key, Prediction] = {}
     holm: dict[Key, Holm] = {}
-    vars: dict[str, Any] = {}
-    """Values that other fields refer to, as `${vars.NAME}`."""
     runtime: Runtime = Runtime()
     executor: dict[str, Any] = {"kind": "local"}
     tracking: Tracking = Tracking()
     timestamp: Timestamping = Timestamping()
+
+    def with_fresh_sources(self) -> Self:
+        fresh = {"fresh": True}
+        concepts = {key: spec.model_copy(update=fresh) for key, spec in self.concepts.items()}
+        corpus = self.corpus and self.corpus.model_copy(update=fresh)
+        return self.model_copy(update={"concepts": concepts, "corpus": corpus})

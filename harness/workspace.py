@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prereg.errors import InputError
+from prereg.record import Record
 
 STUDY_NAME = re.compile(r"\w[\w-]{0,63}")
 
@@ -32,6 +33,10 @@ class Workspace:
 
     def record_folder(self, name: str) -> Path:
         return self.registry / checked_name(name)
+
+    def records(self) -> list[Record]:
+        found = (Record(folder) for folder in sorted(self.registry.glob("*/")))
+        return [record for record in found if record.exists()]
 
     def study_file(self, name: str) -> Path:
         return self.root / "conf" / "exp" / f"{checked_name(name)}.yaml"

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
-from typing import Literal
+from typing import Literal, Self
 
 from prereg.canonical import Frozen
 from prereg.items import Items
 from prereg.ledger import Event, Revealed, Started
 from prereg.plan import SOURCE, Exposure, Item, Plan, SealedAnalysis
+from prereg.standing import Standing
 
 
 class Footprint(Frozen):
@@ -22,6 +23,17 @@ class Footprint(Frozen):
     analyses: list[str]
     plan: Plan
 
+    @classmethod
+    def of(cls, study: str, attempt: str, start: Started, analyses: list[str], plan: Plan) -> Self:
+        return cls(
+            study=study,
+            attempt=attempt,
+            time=start.time,
+            exploratory=start.exploratory,
+            analyses=analyses,
+            plan=plan,
+        )
+
 
 Evidence = Mapping[str, Iterable[Footprint]]
 """Footprints, by where they were found."""
@@ -35,14 +47,7 @@ def footprints(
         if isinstance(entry, Started):
             attempt, start = entry_hash, entry
         elif isinstance(entry, Revealed) and start:
-            yield Footprint(
-                study=study,
-                attempt=attempt,
-                time=start.time,
-                exploratory=start.exploratory,
-                analyses=entry.analyses,
-                plan=plan(start.plan),
-            )
+            yield Footprint.of(study, attempt, start, entry.analyses, plan(start.plan))
 
 
 def exposures(plan: Plan, evidence: Evidence) -> list[Exposure]:
@@ -67,6 +72,21 @@ def exposures(plan: Plan, evidence: Evidence) -> list[Exposure]:
 def seen_since_seal(plan: Plan, evidence: Evidence) -> list[Exposure]:
     known = {(seen.study, seen.time) for seen in plan.prior_exposure}
     return [seen for seen in exposures(plan, evidence) if (seen.study, seen.time) not in known]
+
+
+def missing_attempts(standing: Standing, evidence: Evidence) -> list[str]:
+    """When attempts at a study's seals showed results that its ledger no longer holds."""
+    held = {attempt.id for attempt in standing.attempts if attempt.revealed}
+    return sorted(
+        {
+            footprint.time
+            for prints in evidence.values()
+            for footprint in prints
+            if footprint.study == standing.name and footprint.attempt not in held
+            if not footprint.exploratory
+            if any(footprint.plan == seal.plan for seal in standing.seals)
+        }
+    )
 
 
 def used_items(evidence: Evidence) -> Items:

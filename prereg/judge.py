@@ -1,6 +1,5 @@
 """All of a plan's verdicts on one attempt's results, with controls and exposure applied."""
 
-from prereg import holm
 from prereg.attempt import Results
 from prereg.plan import Plan
 from prereg.verdicts import Verdict, decide, reads
@@ -8,7 +7,6 @@ from prereg.verdicts import Verdict, decide, reads
 
 def judge(plan: Plan, results: Results, doubt: str | None = None) -> dict[str, Verdict]:
     """`doubt` is a reason why every verdict is exploratory."""
-    measures = results.measures | holm.adjusted(plan, results.measures)
     failed = [control for control in results.controls if not control.passed]
 
     def void(measure: str) -> str | None:
@@ -19,7 +17,7 @@ def judge(plan: Plan, results: Results, doubt: str | None = None) -> dict[str, V
 
     verdicts = {}
     for name in sorted(plan.predictions):
-        verdict = decide(plan, name, measures, void)
+        verdict = decide(plan, name, results.measures, void)
         why = doubt or exposed(plan, name)
         verdicts[name] = verdict.as_exploratory(why) if why else verdict
     return verdicts

@@ -130,9 +130,6 @@ class Plan(Frozen):
     def rests_on(self, measure: str, analysis: str, model: str) -> bool:
         """Whether a measure depends on what an analysis finds on a model."""
         owner, subject, *_ = [*measure.split("."), ""]
-        if owner == "holm":
-            members = self.holm[subject].members.values()
-            return any(self.rests_on(member, analysis, model) for member in members)
         if analysis != owner and analysis not in self.analyses[owner].needs:
             return False
         if model and subject in self.models:

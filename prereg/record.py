@@ -1,7 +1,7 @@
 """A study's folder in the registry. It changes only by gaining a ledger entry."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from prereg.errors import InputError, SealError
 from prereg.ledger import LEDGER, Ended, Event, Reported, Sealed, Started, sha256
 from prereg.plan import Plan
 from prereg.replay import plan_file, replay, results_file
-from prereg.standing import Attempt, Standing
+from prereg.standing import Attempt, Seal, Standing
 
 FIRST_PLAN = "plan.json"
 VERDICTS = "verdicts.json"
@@ -43,6 +43,9 @@ class Record:
     def entries(self) -> dict[str, Event]:
         return ledger.parse(self._ledger())
 
+    def plan(self, seal: str) -> Plan:
+        return Plan.model_validate_json(self.read(plan_file(seal)))
+
     def standing(self) -> Standing:
         try:
             return replay(self.name, self.entries(), self.read)
@@ -50,13 +53,13 @@ class Record:
             field = ".".join(map(str, error.errors()[0]["loc"]))
             raise SealError(f"The record of {self.name} has an invalid field: {field}.") from None
 
-    def seal(self, entry: Sealed, plan: Plan, sources: Mapping[str, bytes] = {}) -> None:
+    def seal(self, entry: Sealed, plan: Plan, sources: Iterable[bytes] = ()) -> Seal:
         """Freezes or amends. `sources` is the code of the user's own analyses."""
         files = {plan_file(entry.seal): canonical_json(plan)}
-        files |= {f"sources/{sha256(code)}.txt": code for code in sources.values() if code}
+        files |= {f"sources/{sha256(code)}.txt": code for code in sources if code}
         if entry.event == "freeze":
             files[FIRST_PLAN] = canonical_json(plan)
-        self.append(entry, files)
+        return self.append(entry, files).seals[-1]
 
     def start(self, entry: Started, plan: Plan) -> Attempt:
         files = {plan_file(entry.plan): canonical_json(plan)} if entry.exploratory else {}

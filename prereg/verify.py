@@ -6,10 +6,11 @@ from typing import Any
 
 from prereg.diff import differences, listing
 from prereg.errors import SealError
-from prereg.ledger import LEDGER, Event, Sealed, sha256
+from prereg.ledger import LEDGER, Event, Sealed, Stamped, sha256
 from prereg.record import FIRST_PLAN, VERDICTS, Record, readable_json
 from prereg.replay import plan_file, results_file
 from prereg.standing import Standing
+from prereg.timestamp import check_token
 
 FOLDERS = ("attempts", "figures", "plans", "sources", "tables", "timestamps")
 RECORDED = (FIRST_PLAN, "report.*", *(f"{folder}/*" for folder in FOLDERS))
@@ -24,6 +25,21 @@ def verify(record: Record) -> Standing:
     standing = record.standing()
     _refuse(record, [*_seal_problems(record, standing), *_verdict_problems(record, standing)])
     return standing
+
+
+def verify_stamps(record: Record, root: bytes | None) -> list[Stamped]:
+    """Checks that each timestamp is signed, for its seal and time, and under `root` if given."""
+    stamps = [entry for entry in record.entries().values() if isinstance(entry, Stamped)]
+    for entry in stamps:
+        if len(entry.files) != 1:
+            _refuse(record, [f"{LEDGER} has a timestamp without its token."])
+        (name,) = entry.files
+        stamp = check_token(record.read(name), record.read(plan_file(entry.seal)), root)
+        if (stamp.time, stamp.authority) != (entry.stamped, entry.authority):
+            _refuse(record, [f"{name} names another time or authority than {LEDGER}."])
+        if root and not stamp.trusted:
+            raise SealError(f"{name} is not signed under that root certificate.")
+    return stamps
 
 
 def _refuse(record: Record, problems: list[str]) -> None:

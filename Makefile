@@ -1,0 +1,24 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint install
+
+demo: install
+	$(BIN)/python -m harness freeze +exp=quickstart
+	$(BIN)/python -m harness run +exp=quickstart
+
+test: install
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,ray,slurm]'
+	touch $@

@@ -1,0 +1,34 @@
+# @package _global_
+# The whole path on a small model, with the model-written pairs and articles in data/.
+defaults:
+  - /model: pythia_70m
+  - /concepts: demo
+  - /corpus: demo
+  - _self_
+
+study:
+  title: Where Pythia-70M forms concepts, and whether its lens has a seam
+
+analyses:
+  caz: {}
+  jlens: {}
+  # Six layers leave room for an onset at layer 2, 3 or 4.
+  seams: {bootstrap: 200, min_size: [1, 2, 1]}
+
+predictions:
+  late_sentiment:
+    claim: Sentiment is most separable in the second half of the model.
+    conclusive_if:
+      peak not localized: caz.pythia_70m.sentiment.peak_width <= 2
+    supported_if: caz.pythia_70m.sentiment.peak_depth > 0.5
+
+  concepts_take_depth:
+    claim: At least five of the seven concepts are most separable after the second layer.
+    supported_if: count(caz.pythia_70m[c].peak > 2 for c in concepts) >= 5
+    refuted_if: count(caz.pythia_70m[c].peak > 2 for c in concepts) <= 2
+
+  early_onset:
+    claim: The middle block of the Jacobian lens begins in the first half of the model.
+    conclusive_if:
+      onset not localized: seams.pythia_70m.onset_width <= 1
+    supported_if: seams.pythia_70m.onset <= 3

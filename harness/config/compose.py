@@ -1,0 +1,84 @@
+"""Composes a study with Hydra. The workspace's configs win over the shipped ones."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from harness.config import PACKAGED
+from harness.config.interpolation import resolve
+from harness.config.overrides import key_of
+from harness.config.source import StudySource
+from harness.config.validation import validate
+from harness.study import Study
+from harness.workspace import Workspace, checked_name
+from prereg.errors import InputError, suggestion
+
+MAX_SWEEP = 1000
+
+
+def load_study(workspace: Workspace, name: str, overrides: Sequence[str] = ()) -> Study:
+    folders = [folder for folder in (workspace.root / "conf", PACKAGED) if folder.is_dir()]
+    known = {path.stem for folder in folders for path in folder.glob("exp/*.yaml")}
+    if checked_name(name) not in known:
+        raise InputError(f"There is no conf/exp/{name}.yaml.{suggestion(name, known)}")
+    raw = _compose(folders, [f"+exp='{name}'", *(_lenient(text, folders) for text in overrides)])
+    study = validate(Study, resolve(raw))
+    return study.with_fresh_sources() if study.fresh else study
+
+
+def sweep(overrides: Sequence[str]) -> Iterator[list[str]]:
+    """Every combination of a `--multirun`, in Hydra's order."""
+    try:
+        parsed = OverridesParser.create().parse_overrides(list(overrides))
+        choices = [
+            [f"{one.get_key_element()}={value}" for value in one.sweep_string_iterator()]
+            if one.is_sweep_override()
+            else [text]
+            for text, one in zip(overrides, parsed, strict=True)
+        ]
+    except HydraException as error:
+        raise InputError(str(error)) from None
+    if prod(map(len, choices)) > MAX_SWEEP:
+        raise InputError(f"The sweep has more jobs than the limit of {MAX_SWEEP:,}.")
+    return map(list, product(*choices))
+
+
+def _lenient(override: str, folders: Sequence[Path]) -> str:
+    """Hydra wants `+` before a key that the file leaves at its default. Validation catches
+    misspelt keys, so here a value may always be set."""
+    key = key_of(override)
+    if override.startswith("~") or any((folder / key).is_dir() for folder in folders):
+        return override
+    value = override.partition("=")[2]
+    # Hydra's grammar takes no accents, and few signs, outside quotes.
+    if key.endswith((".path", ".name", ".cache", ".url", ".uri")) or key.startswith("vars."):
+        is_plain = (
+            value[:1] not in ("'", '"', "[", "{", "") and not value.replace(".", "").isdigit()
+        )
+        value = f"'{value}'" if is_plain and "'" not in value and value != "null" else value
+    return f"++{key}={value}"
+
+
+def _compose(folders: Sequence[Path], overrides: list[str]) -> dict[str, Any]:
+    Plugins.instance().register(StudySource)
+    root = {
+        "defaults": ["_self_", {"executor": "local"}],
+        "hydra": {"searchpath": [f"{StudySource.scheme()}://{folder}" for folder in folders]},
+    }
+    ConfigStore.instance().store(name="harness", node=root)
+    try:
+        with hydra.initialize(config_path=None, version_base="1.3"):
+            config = hydra.compose("harness", overrides)
+    except (HydraException, OmegaConfBaseException) as error:
+        raise InputError(str(error).partition("Config search path")[0].strip()) from None
+    return cast(dict[str, Any], OmegaConf.to_container(config))

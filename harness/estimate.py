@@ -1,0 +1,80 @@
+"""What a study will cost, from its analyses' operation counts and a short timing."""
+
+import shutil
+import time
+from dataclasses import dataclass
+
+from rich.filesize import decimal
+
+import analyses
+from harness.planning.prepare import Prepared
+from harness.work.cache import cache_of
+from harness.work.inventory import bytes_for
+from harness.workspace import Workspace
+from prereg.errors import InputError
+
+BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
+EFFICIENCY = 0.6
+"""The share of the matrix-product rate that a whole run is taken to reach."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    operations: float
+    memory: float
+    """With the weights."""
+    disk: float
+
+
+def estimates(prepared: Prepared) -> dict[str, Estimate]:
+    """By model."""
+    outline, found = prepared.outline, {}
+    for key, model in outline.models.items():
+        costs = [
+            analysis.cost(outline.scopes[name], key, prepared.pair_tokens.get(key, 0))
+            for name, analysis in outline.analyses.items()
+            if key in outline.scopes[name].models
+        ]
+        found[key] = Estimate(
+            operations=sum(cost.operations for cost in costs),
+            memory=model.resolved.parameters * BYTES[model.dtype]
+            + max((cost.memory for cost in costs), default=0),
+            disk=sum(cost.disk for cost in costs),
+        )
+    return found
+
+
+def operations_per_second(device: str, dtype: str) -> float:
+    import torch
+
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    size = 1024 if device == "cpu" else 8192
+    matrix = torch.ones(size, size, device=device, dtype=getattr(torch, dtype))
+    timings = []
+    for _ in range(4):
+        started = time.perf_counter()
+        analyses.products.matmul(matrix, matrix)[0, 0].item()
+        timings.append(time.perf_counter() - started)
+    return EFFICIENCY * 2 * size**3 / min(timings)
+
+
+def disk_shortage(prepared: Prepared, workspace: Workspace) -> str | None:
+    """What the cache already holds of the same weights counts as done."""
+    cache = cache_of(prepared.outline.study.runtime, workspace)
+    existing = next(folder for folder in (cache.folder, *cache.folder.parents) if folder.exists())
+    free = shutil.disk_usage(existing).free
+    needed = sum(estimate.disk for estimate in estimates(prepared).values())
+    if needed > free:
+        needed -= bytes_for(cache, {one.identity for one in prepared.outline.weights.values()})
+    if needed <= free:
+        return None
+    return (
+        f"The run needs about {decimal(int(needed))} more of disk, and {decimal(free)} is free. "
+        "Give runtime.cache=FOLDER on a larger disk, or prune the cache."
+    )
+
+
+def refuse_if_disk_is_short(prepared: Prepared, workspace: Workspace) -> None:
+    if shortage := disk_shortage(prepared, workspace):
+        raise InputError(shortage)

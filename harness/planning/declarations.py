@@ -1,0 +1,74 @@
+"""A study's analyses as typed objects, in an order that puts each after those it needs."""
+
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from harness.analysis import Analysis
+from harness.builtin import BUILTIN
+from harness.config.validation import validate
+from harness.planning.custom import CLASS, load_class
+from harness.study import Study
+from prereg.errors import InputError, suggestion
+
+RESERVED = (*BUILTIN, "holm", "models", "concepts")
+
+
+def declare(study: Study, root: Path) -> dict[str, Analysis]:
+    declared = {key: instantiate(root, key, study.analyses[key]) for key in sorted(study.analyses)}
+    for key, analysis in declared.items():
+        for need in analysis.needs():
+            if need not in declared:
+                raise InputError(f"analyses.{key} needs analyses.{need}, which is missing.")
+        for data in analysis.reads:
+            if not getattr(study, data):
+                raise InputError(f"analyses.{key} reads `{data}`, which is missing.")
+    order = TopologicalSorter({key: sorted(one.needs()) for key, one in declared.items()})
+    try:
+        return {key: declared[key] for key in order.static_order()}
+    except CycleError as error:
+        raise InputError(f"Analyses need each other: {' → '.join(error.args[1])}.") from None
+
+
+def instantiate(root: Path, key: str, settings: Mapping[str, Any]) -> Analysis:
+    kind: type[Analysis]
+    if CLASS in settings and key in RESERVED:
+        raise InputError(f"analyses.{key}: that name is taken. Give your own analysis another.")
+    if CLASS in settings:
+        kind = load_class(root, key, settings[CLASS])
+    elif key in BUILTIN:
+        kind = resolve_name(BUILTIN[key])
+    else:
+        raise InputError(f"analyses.{key} is not a known analysis.{suggestion(key, BUILTIN)}")
+    return validate(kind, {k: v for k, v in settings.items() if k != CLASS}, "analyses", key)
+
+
+def parameters(analysis: Analysis) -> dict[str, Any]:
+    """As they are sealed. The models that it applies to are sealed beside them."""
+    values = analysis.model_dump(mode="json", exclude={"models"})
+    is_builtin = type(analysis).__module__.startswith("harness.builtin")
+    return values if is_builtin else values | {CLASS: type(analysis).__name__}
+
+
+def all_needs(key: str, declared: Mapping[str, Analysis]) -> list[str]:
+    direct = declared[key].needs()
+    return sorted({*direct, *(need for other in direct for need in all_needs(other, declared))})
+
+
+def covered_models(study: Study, key: str, declared: Mapping[str, Analysis]) -> list[str]:
+    """By default, every model that one of its needs covers."""
+    analysis = declared[key]
+    inherited = [covered_models(study, need, declared) for need in analysis.needs()]
+    available = sorted({m for models in inherited for m in models} if inherited else study.models)
+    for model in analysis.models or ():
+        if model not in available:
+            raise InputError(
+                f"analyses.{key}.models: {model} is not a model of the study, or of the analyses "
+                f"that {key} needs.{suggestion(model, available)}"
+            )
+    chosen = available if analysis.models is None else sorted(set(analysis.models))
+    if analysis.reads and not chosen:
+        raise InputError(f"analyses.{key} has no model to analyse. Add one under `models`.")
+    return chosen

@@ -1,0 +1,154 @@
+"""Draws a study's data, and makes the plan that would seal it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import analyses
+from analyses.errors import BadInput
+from harness.data.corpus import load_corpus
+from harness.data.locations import fetch
+from harness.data.pairs import load_pairs
+from harness.data.samples import Corpus, Pair
+from harness.planning import custom
+from harness.planning.declarations import all_needs, parameters
+from harness.planning.outline import Outline, naming
+from harness.study import ConceptSpec, CorpusSpec
+from harness.work.storage import checksum
+from prereg import holm
+from prereg.errors import InputError
+from prereg.items import Items
+from prereg.ledger import sha256
+from prereg.lint import lint
+from prereg.plan import Draw, Plan, SealedAnalysis, SealedConcept, SealedCorpus
+
+
+@dataclass(frozen=True)
+class Prepared:
+    outline: Outline
+    plan: Plan
+    pairs: dict[str, list[Pair]]
+    documents: dict[str, Corpus]
+    files: dict[str, dict[str, Path]]
+    """By analysis and role."""
+    sources: list[bytes]
+    pair_tokens: dict[str, int]
+
+
+def bare_plan(outline: Outline) -> Plan:
+    """The plan without its data and files, which is enough to check its rules."""
+    study = outline.study
+    sealed_analyses = {
+        key: SealedAnalysis(
+            parameters=parameters(analysis),
+            version=analysis.version,
+            models=list(outline.scopes[key].models),
+            reads=list(analysis.reads),
+            needs=all_needs(key, outline.analyses),
+        )
+        for key, analysis in outline.analyses.items()
+    }
+    undrawn = Draw(content="", items=[], units=0)
+    return Plan(
+        study=study.study,
+        seed=study.seed,
+        models=outline.models,
+        concepts={
+            key: SealedConcept(declared=spec.declared(), resolved=undrawn)
+            for key, spec in study.concepts.items()
+        },
+        corpus=study.corpus and SealedCorpus(declared=study.corpus.declared(), resolved={}),
+        analyses=sealed_analyses,
+        predictions=study.predictions,
+        holm=study.holm,
+    )
+
+
+def rule_warnings(outline: Outline) -> list[str]:
+    """Raises `InputError` for a rule that cannot be sealed."""
+    plan = bare_plan(outline)
+    return lint(plan, outline.measures | {measure.name: measure for measure in holm.measures(plan)})
+
+
+def prepare(
+    outline: Outline, root: Path, sealed: Plan | None = None, used: Callable[[], Items] = Items
+) -> Prepared:
+    """A fresh draw repeats the one in `sealed` if it is declared alike, and else avoids `used`."""
+    pairs, concepts = _draw_pairs(outline, root, sealed, used)
+    documents, corpus = _draw_documents(outline, root, sealed, used)
+    plan = bare_plan(outline)
+    files, sources, sealed_analyses = {}, [], {}
+    for key, analysis in outline.analyses.items():
+        files[key] = {role: fetch(place, root) for role, place in analysis.files().items()}
+        with naming(f"analyses.{key}"):
+            analysis.check_files(files[key], outline.scopes[key])
+        code = custom.sources(root, key, outline.study.analyses[key])
+        sources += code.values()
+        hashes = {role: checksum(path) for role, path in files[key].items()}
+        hashes |= {role: sha256(text) for role, text in code.items()}
+        sealed_analyses[key] = plan.analyses[key].model_copy(update={"files": hashes})
+    drawn = {"concepts": concepts, "corpus": corpus, "analyses": sealed_analyses}
+    tokens = {
+        model: _count_tokens(outline, model, pairs) for model in _readers(outline, "concepts")
+    }
+    return Prepared(
+        outline, plan.model_copy(update=drawn), pairs, documents, files, sources, tokens
+    )
+
+
+def _draw_pairs(
+    outline: Outline, root: Path, sealed: Plan | None, used: Callable[[], Items]
+) -> tuple[dict[str, list[Pair]], dict[str, SealedConcept]]:
+    pairs, concepts = {}, {}
+    for key, spec in sorted(outline.study.concepts.items()):
+        before = sealed and sealed.concepts.get(key)
+        repeated = before.resolved if before and before.declared == spec.declared() else None
+        pairs[key], draw = load_pairs(key, spec, root, _to_avoid(spec, repeated, used))
+        concepts[key] = SealedConcept(declared=spec.declared(), resolved=draw)
+    return pairs, concepts
+
+
+def _draw_documents(
+    outline: Outline, root: Path, sealed: Plan | None, used: Callable[[], Items]
+) -> tuple[dict[str, Corpus], SealedCorpus | None]:
+    spec = outline.study.corpus
+    if spec is None:
+        return {}, None
+    before = sealed and sealed.corpus
+    repeated = before.resolved if before and before.declared == spec.declared() else {}
+    documents, draws = {}, {}
+    for model in _readers(outline, "corpus"):
+        avoid = _to_avoid(spec, repeated.get(model), used)
+        documents[model], draws[model] = load_corpus(spec, root, _encoder(outline, model), avoid)
+    return documents, SealedCorpus(declared=spec.declared(), resolved=draws)
+
+
+def _to_avoid(
+    spec: ConceptSpec | CorpusSpec, repeated: Draw | None, used: Callable[[], Items]
+) -> Items:
+    if repeated:
+        return Items(repeated.skipped)
+    return used() if spec.fresh else Items()
+
+
+def _readers(outline: Outline, data: str) -> list[str]:
+    """The models on which some analysis reads that data."""
+    readers = [key for key, analysis in outline.analyses.items() if data in analysis.reads]
+    return sorted({model for key in readers for model in outline.scopes[key].models})
+
+
+def _encoder(outline: Outline, model: str) -> "analyses.checkpoint.Encoder":
+    weights = outline.weights[model]
+    with naming(f"models.{model}"):
+        return analyses.checkpoint.load_encoder(weights.location, weights.revision)
+
+
+def _count_tokens(outline: Outline, model: str, pairs: dict[str, list[Pair]]) -> int:
+    """Also refuses, before anything is sealed, a text that the model cannot take."""
+    encoder, total = _encoder(outline, model), 0
+    for pair in (pair for concept in pairs.values() for pair in concept):
+        try:
+            total += sum(map(len, encoder.encode([pair.positive, pair.negative])))
+        except BadInput as error:
+            raise InputError(f"{pair.origin}, on models.{model}: {error}") from None
+    return total

@@ -1,0 +1,66 @@
+"""What a reviewer can check, and the evidence from outside the workspace."""
+
+import shutil
+import sqlite3
+
+from tests.support.lab import Lab
+
+
+def test_a_copy_of_the_record_is_enough_and_nothing_heavy_is_imported(finished, tmp_path):
+    reviewer = Lab(tmp_path / "reviewer")
+    shutil.copytree(finished.record(), reviewer.record())
+    for lab in reviewer, finished:
+        process = lab.spawn("verify", "+exp=study", python=["-X", "importtime"])
+        imported = {line.split("|")[-1].strip() for line in process.communicate()[0].splitlines()}
+        assert process.returncode == 0
+        assert "prereg.verify" in imported
+        assert not imported & {"torch", "mlflow", "transformers", "pandas", "matplotlib"}
+    assert [path.name for path in reviewer.root.iterdir()] == ["registry"]
+
+
+def test_an_export_verifies_as_a_zip(finished):
+    finished("export")
+    folder = finished.root / "exports" / "study"
+    assert "far apart" in (folder / "osf.md").read_text(encoding="utf-8")
+    assert "far apart" in (folder / "aspredicted.md").read_text(encoding="utf-8")
+    assert "far: not_supported" in finished(
+        "verify", "--bundle", str(folder / "study.zip"), exp=None
+    )
+
+
+def test_recomputing_uses_no_cache_and_notices_other_numbers(finished, monkeypatch):
+    assert "were recomputed" in finished("verify", "--recompute")
+    from analyses.model import Model
+
+    start = Model.__init__
+
+    def drifted(model, network, *rest, **options):
+        next(iter(network.base_model.h[1].mlp.parameters())).data *= 3
+        start(model, network, *rest, **options)
+
+    monkeypatch.setattr(Model, "__init__", drifted)
+    assert "came out differently" in finished("verify", "--recompute", status=3)
+
+
+def test_recomputing_is_no_way_to_peek(lab):
+    lab("freeze")
+    assert "no results" in lab("verify", "--recompute", status=2)
+
+
+def test_a_verdict_edited_in_mlflow(tracked_lab):
+    for command in "freeze", "run", "verify":
+        tracked_lab(command)
+    with sqlite3.connect(tracked_lab.root / "mlflow.db") as store:
+        store.execute("UPDATE tags SET value = 'supported' WHERE value = 'not_supported'")
+    assert "far" in tracked_lab("verify", status=3)
+
+
+def test_the_commit_that_holds_the_seal_is_recorded(lab):
+    lab("freeze")
+    lab.git("init")
+    lab.git("add", "-A")
+    lab.git("commit", "-m", "seal")
+    lab("run")
+    commit = lab.git("rev-parse", "HEAD").stdout.strip()
+    assert lab.ledger("start")[0]["commit"] == {"hash": commit, "pushed": False}
+    assert commit[:7] in (lab.record() / "report.md").read_text(encoding="utf-8")
