@@ -1,5 +1,6 @@
 """What can be known to be wrong with a plan's rules before anything runs."""
 
+import ast
 from collections.abc import Iterator, Mapping
 
 from prereg import holm
@@ -9,7 +10,7 @@ from prereg.plan import Plan
 from prereg.rules.expansion import expand
 from prereg.rules.kinds import Kinds
 from prereg.rules.search import can_hold
-from prereg.rules.syntax import spell_measure
+from prereg.rules.syntax import parse, spell, spell_measure
 from prereg.rules.terms import Term
 
 
@@ -17,12 +18,11 @@ def lint(plan: Plan, catalogue: Mapping[str, Measure]) -> list[str]:
     """Warnings about rules that may not test what they seem to. Refuses those that cannot."""
     _check_families(plan, catalogue)
     kinds = Kinds({**catalogue, **{measure.name: measure for measure in holm.measures(plan)}})
-    return [
-        warning
-        for name in sorted(plan.predictions)
-        for check in (_gates, _outcomes)
-        for warning in check(plan, name, kinds)
-    ]
+    warnings: list[str] = []
+    for name in sorted(plan.predictions):
+        warnings += [*_gates(plan, name, kinds), *_outcomes(plan, name, kinds)]
+        warnings += _idle_loops(plan, name)
+    return warnings
 
 
 def _check_families(plan: Plan, catalogue: Mapping[str, Measure]) -> None:
@@ -58,6 +58,17 @@ def _outcomes(plan: Plan, name: str, kinds: Kinds) -> Iterator[str]:
             yield message
             del terms[field]
     yield from (f"predictions.{name}: {warning}" for warning in _overlaps(terms, kinds))
+
+
+def _idle_loops(plan: Plan, name: str) -> Iterator[str]:
+    """A loop whose variable is never used counts the same case many times."""
+    for rule in plan.predictions[name].rules():
+        for node in ast.walk(parse(rule)):
+            if isinstance(node, ast.GeneratorExp):
+                words = [part.id for part in ast.walk(node) if isinstance(part, ast.Name)]
+                for variable in (spell(loop.target) for loop in node.generators):
+                    if words.count(variable) == 1:
+                        yield f"predictions.{name}: `{rule}` never uses its variable {variable}."
 
 
 def _overlaps(terms: Mapping[str, Term], kinds: Kinds) -> Iterator[str]:

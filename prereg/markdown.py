@@ -7,13 +7,14 @@ _MARKUP = re.compile(
     [\\`*\[\]<>|~&$#!{}@]
     | (?<![^\W_])_ | _(?![^\W_])  # an underscore within a word is no emphasis
     | ^[-+=:]                     # a list, a rule or a heading's underline
-    | (?<=\d)[.)](?=\ |$)         # a numbered list
     | :(?=//) | (?<=www)\.        # a bare link
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)]( |$))")
 
 
 def escape(text: str) -> str:
     """One line that shows as the text itself, in a paragraph, heading, list or table cell."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+    line = _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+    return _LIST_NUMBER.sub(r"\g<0>\\", line)

@@ -31,7 +31,11 @@ class Prediction(Frozen):
     def gates(self) -> list[tuple[str, str, str]]:
         """The field, reason and rule of each gate, in the order they apply."""
         fields = ("testable_if", "conclusive_if", "confirmatory_if")
-        return [(field, *gate) for field in fields for gate in sorted(getattr(self, field).items())]
+        return [
+            (field, reason, rule)
+            for field in fields
+            for reason, rule in sorted(getattr(self, field).items())
+        ]
 
     def rules(self) -> list[str]:
         return [*(rule for _, _, rule in self.gates()), *self.outcomes().values()]

@@ -8,10 +8,10 @@ from itertools import pairwise, product
 from prereg.errors import InputError, suggestion
 from prereg.plan import Plan
 from prereg.rules.evaluation import COMPARISONS
-from prereg.rules.syntax import SYMBOLS, parse, spell
+from prereg.rules.syntax import SYMBOLS, normalise, parse, spell
 from prereg.rules.terms import Term
 
-MAX_TERMS = 100_000
+MAX_TERMS = 250_000
 AGGREGATES = ("all", "any", "count", "max", "mean", "median", "min", "sum")
 FUNCTIONS = ("abs", "len", *AGGREGATES)
 
@@ -20,7 +20,7 @@ Bindings = Mapping[str, str | float]
 
 
 def expand(rule: str, plan: Plan) -> Term:
-    return _Expansion(plan).term(parse(rule), {})
+    return _Expansion(plan).term(parse(normalise(rule)), {})
 
 
 class _Expansion:
@@ -119,8 +119,9 @@ class _Expansion:
 
     def cases(self, loops: list[ast.comprehension], bound: Bindings) -> Iterator[Bindings]:
         variables = [spell(loop.target) for loop in loops]
-        if len({*variables, *bound}) < len(variables) + len(bound):
+        if len(set(variables)) < len(variables):
             raise InputError("Each loop needs a variable of its own.")
+        bound = {name: key for name, key in bound.items() if name not in variables}
         choices = [self.keys(loop.iter, bound) for loop in loops]
         self.spend(math.prod(map(len, choices)))
         filters = [condition for loop in loops for condition in loop.ifs]

@@ -10,11 +10,11 @@ from prereg.rules.terms import Term
 
 _NOUNS = {
     "bool": "a condition",
-    "int": "a number",
+    "int": "a whole number",
     "float": "a number",
     "layers": "a set of layers",
 }
-_NUMBER = ("int", "float")
+_NUMBER = ("float", "int")
 # What each operation accepts, and what it gives. None is int, or float if an operand is.
 _SIGNATURES: dict[str, tuple[tuple[str, ...], str | None]] = {
     **dict.fromkeys(("+", "-", "*", "negative", "abs", "min", "max"), (_NUMBER, None)),
@@ -24,7 +24,7 @@ _SIGNATURES: dict[str, tuple[tuple[str, ...], str | None]] = {
     "count": (("bool",), "int"),
     "sum": ((*_NUMBER, "bool"), None),
     "mean": ((*_NUMBER, "bool"), "float"),
-    "set": (_NUMBER, "layers"),
+    "set": (("int",), "layers"),
 }
 
 

@@ -12,7 +12,7 @@ from prereg.rules.spans import FALSE, TRUE, Impossible, Span, Spans, order
 from prereg.rules.terms import Term
 
 # Counted in terms visited and not in seconds, so that every machine gives the same answer.
-_EFFORT = 50_000
+_EFFORT = 20_000
 _FEWEST_CASES = 8
 
 

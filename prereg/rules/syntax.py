@@ -116,7 +116,9 @@ def _atom(node: ast.expr) -> str:
             return name
         case ast.Constant(bool(truth)):
             return str(truth)
-        case ast.Constant(int(number) | float(number)) if number <= sys.float_info.max:
+        case ast.Constant(int(number) | float(number)):
+            if number > sys.float_info.max:
+                raise InputError("A number in the rule is too large for a float.")
             return repr(float(number)).removesuffix(".0")
         case ast.Constant(str(key)) if _KEY.fullmatch(key):
             return f'"{key}"'

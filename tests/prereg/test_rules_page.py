@@ -1,0 +1,50 @@
+"""The examples in docs/rules.md decide as it says."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from prereg.rules import expansion, syntax
+from prereg.verdicts import decide
+from tests.support.rule_plans import plan_of, verdict_of
+
+PAGE = (Path(__file__).parents[2] / "docs" / "rules.md").read_text(encoding="utf-8")
+ONSET, VALUES, HOLM = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL))
+
+
+def rows(first_heading):
+    table = PAGE[PAGE.index(f"| {first_heading} |") :].split("\n\n")[0]
+    return [line.strip("| ").split(" | ") for line in table.splitlines()[2:]]
+
+
+@pytest.mark.parametrize("row", rows("perplexity"))
+def test_the_verdicts(row):
+    names = ["jlens.gpt2.perplexity", "seams.gpt2.onset_width", "seams.gpt2.onset"]
+    measures = {n: int(v) if v.isdigit() else None for n, v in zip(names, row[:3], strict=True)}
+    assert verdict_of(ONSET["predictions"]["onset"], measures).reason == row[3]
+
+
+@pytest.mark.parametrize(("purpose", "rule", "value"), rows("Purpose"))
+def test_the_examples(purpose, rule, value):
+    verdict = verdict_of(rule.strip("`"), VALUES, concepts=["sentiment"]).verdict
+    assert verdict == {"true": "supported", "false": "not_supported"}[value]
+
+
+def test_the_loops():
+    plan = plan_of("True")
+    loops = [loop for row in rows("Loop") for loop in re.findall("`(.*?)`", row[0])]
+    cases = [len(expansion.expand(f"all(x.y {loop})", plan).operands) for loop in loops]
+    assert cases == [2, 2, 1, 2, 2, 1, 1]
+
+
+def test_the_family():
+    measures = {"mine.order_p": 0.03, "mine.width_p": 0.04}
+    verdict = decide(plan_of("True", **HOLM), "order", measures, lambda measure: None)
+    assert (verdict.verdict, verdict.observed) == ("not_supported", {"holm.main.order": 0.06})
+
+
+def test_the_limits():
+    limits = [syntax.MAX_LENGTH, syntax.MAX_BRACKETS, syntax.MAX_DEPTH, expansion.MAX_TERMS]
+    assert [value for _, value in rows("Limit for one rule")] == [f"{n:,}" for n in limits]
