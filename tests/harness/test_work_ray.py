@@ -31,10 +31,9 @@ def test_a_private_instance_gives_the_same_bits_and_stays_on_loopback(tmp_path, 
         sockets = [one for one in psutil.net_connections() if one.pid in pids]
         assert sum(one.status == psutil.CONN_LISTEN for one in sockets) >= 3
         assert all(is_loopback(end.ip) for one in sockets for end in (one.laddr, one.raddr) if end)
-        # This is the process that would ask cloud metadata services and report usage.
-        assert not list(session_logs().glob("dashboard.*")) and list(
-            session_logs().glob("raylet.*")
-        )
+        # The dashboard's process would ask cloud metadata services, even with nothing to show.
+        logs = {path.stem for path in session_logs().iterdir()}
+        assert "raylet" in logs and "dashboard" not in logs
         executors.assert_an_error_arrives(engine, "BadInput")
     until(lambda: all(map(gone, pids)))
 
@@ -86,17 +85,18 @@ class Held(Analysis):
 
 
 def test_a_cluster_that_loses_a_node_gives_the_measures_of_a_local_run(tmp_path):
-    lab = Lab.create(tmp_path / "cluster", save_tiny("llama", tmp_path / "model"))
-    lab.write("study", STUDY)
-    (lab.root / "held.py").write_text(HELD)
-    (gate := lab.root / "gate").mkdir()
-    lab("freeze", "executor.threads=1")
-    local = lab.copy(tmp_path / "local")
+    local = Lab.create(tmp_path / "local", save_tiny("llama", tmp_path / "model"))
+    local.write("study", STUDY)
+    (local.root / "held.py").write_text(HELD)
+    (local.root / "gate").mkdir()
+    local("freeze")
+    lab = local.copy(tmp_path / "cluster")
+    gate = lab.root / "gate"
     (local.root / "gate" / "open").touch()
-    local("run")
+    local("run", "executor.threads=1")
 
     with ray_cluster(nodes=2, cpus=1) as (cluster, nodes):
-        options = ["executor=ray", f"executor.address={cluster.address}"]
+        options = ["executor=ray", "executor.threads=1", f"executor.address={cluster.address}"]
         driver = lab.spawn("run", "+exp=study", *options)
         try:
             until(lambda: len(waiting_at(gate)) == 2 or driver.poll() is not None)
