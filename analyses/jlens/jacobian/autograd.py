@@ -36,26 +36,35 @@ def forward(
     return states
 
 
-def autograd_rows(model: Model, document: Document, rows: Tensor, batch: int) -> Tensor:
-    """rows [n, d] times J, for each layer below the target: [target − 1, n, d].
+class Copies:
+    """A batch of copies of a document. One backward pass gives one row of J for each copy."""
 
-    A row is planted at every valid position of one copy of the document. Attention is causal, so
-    the gradient at a position is then the sum over that position and all later ones.
-    """
-    batch = min(batch, len(rows))
-    *sources, z = states = forward(model, document.ids.expand(batch, -1), document.target)
-    require_finite(states, "activations")
-    rows = rows.to(z)
-    result = torch.empty(len(sources), *rows.shape, device=z.device)
-    cotangents = torch.zeros_like(z)
-    for start in range(0, len(rows), batch):
-        some = rows[start : start + batch]
-        cotangents[: len(some), document.valid] = some[:, None]
-        gradients = torch.autograd.grad(z, sources, cotangents, retain_graph=True)
-        for layer, gradient in zip(result, gradients, strict=True):
-            means = gradient[: len(some), document.valid].mean(1, dtype=torch.float32)
-            layer[start : start + batch] = means
-    return result.cpu()
+    def __init__(self, model: Model, document: Document, batch: int) -> None:
+        self.valid = document.valid
+        self.states = forward(model, document.ids.expand(batch, -1), document.target)
+        require_finite(self.states, "activations")
+
+    def rows(self, weights: Tensor) -> Tensor:
+        """weights [n, d] times J, for every layer: [target, n, d]."""
+        z = self.states[-1]
+        parts = [self._backward(some) for some in weights.to(z).split(len(z))]
+        result = torch.cat(parts, dim=1).cpu()
+        result[-1] = weights
+        require_finite(result, "gradients")
+        return result
+
+    def _backward(self, weights: Tensor) -> Tensor:
+        """Plant each row at every valid position of its copy.
+
+        Attention is causal, so a position's gradient is the sum over it and all later ones.
+        """
+        z = self.states[-1]
+        planted = (slice(len(weights)), self.valid)
+        cotangents = torch.zeros_like(z)
+        cotangents[planted] = weights[:, None]
+        gradients = torch.autograd.grad(z, self.states, cotangents, retain_graph=True)
+        means = [gradient[planted].mean(1, dtype=torch.float32) for gradient in gradients]
+        return torch.stack([mean.to(z.device) for mean in means])
 
 
 def require_finite(layers: Tensor | list[Tensor], what: str) -> None:

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 
 from analyses.errors import BadInput
-from analyses.jlens.jacobian.autograd import autograd_rows, forward, require_finite
+from analyses.jlens.jacobian.autograd import Copies, forward, require_finite
 from analyses.jlens.jacobian.document import Document, prepare
 from analyses.model import Model
 from analyses.resampling import generator
 
 _PROBES = 2
+_FLOAT32_TOLERANCE = 5e-3
+"""Most models agree to 1e-6. But Pythia's attention scores reach 1e5, and there autograd differs
+from itself by 8e-4 between two attention kernels."""
 
 
 class Oracle:
@@ -23,11 +26,9 @@ class Oracle:
     def __init__(self, model: Model, document: Document, seed: int) -> None:
         draws = generator(seed, "jacobian rows").choice([-1.0, 1.0], (_PROBES, model.width))
         self.probes = torch.as_tensor(draws, dtype=torch.float32)
-        self.tolerance = model.tolerance
         # One copy of the document, as in the fast route, so that the forward pass rounds alike.
-        below = autograd_rows(model, document, self.probes, batch=1)
-        require_finite(below, "gradients")
-        self.expected = torch.cat([below, self.probes[None]])
+        self.expected = Copies(model, document, batch=1).rows(self.probes)
+        self.tolerance = max(_FLOAT32_TOLERANCE, 16 * torch.finfo(model.dtype).eps)
 
     def error(self, jacobians: Tensor) -> float:
         """The relative error of the worst layer; infinite if a Jacobian is not finite."""

@@ -15,9 +15,7 @@ from analyses.jlens.jacobian.steps import FeedForward, Step
 from analyses.memory import default_budget
 from analyses.model import Model
 
-import os
-
-_BEST_SPAN_BYTES = {"cpu": int(os.environ.get("TILE", 16)) * 2**20}
+_BEST_SPAN_BYTES = {"cpu": 10 * 2**20}
 """Larger tensors leave a CPU's cache, and the allocator maps fresh pages for each of them."""
 _BEST_POSITIONS = 32
 """A span attends to all keys up to its end, so a longer one wastes work on the masked half."""
@@ -52,8 +50,6 @@ class Tiling:
     """Of J, in one sweep. Each sweep forms the MLPs' Jacobians anew, so all at once is fastest."""
     positions: int
     """In one span."""
-    peak: int
-    """Bytes."""
 
 
 def tiling(blocks: list[list[Step]], document: Document, memory: int) -> Tiling:
@@ -69,16 +65,17 @@ def tiling(blocks: list[list[Step]], document: Document, memory: int) -> Tiling:
         carried = document.positions * rows * (width + _widest_totals(attentions))
         head_jacobians = max(map(_measured_entries, attentions))
         cotangents = rows * (5 * width + heads * (3 * size + tokens))
-        small_matrices = 2 * min(rows, width) * hidden + 4 * heads * size * (tokens + size)
+        small_matrices = min(3 * rows, 2 * width) * hidden + 4 * heads * size * (tokens + size)
         elements = carried + head_jacobians + positions * (cotangents + small_matrices)
         return int(elements * stream.itemsize)
 
+    memory = max(memory, 2 * peak(1, 1))  # Fewer rows would cost much time and save little.
     shares = (-(-width // sweeps) for sweeps in range(1, width + 1))
     rows = next((rows for rows in shares if peak(rows, 1) <= memory), 1)
     best = _BEST_SPAN_BYTES.get(stream.device.type, memory) // (rows * width * stream.itemsize)
     lengths = range(min(best, _BEST_POSITIONS), 0, -1)
     positions = next((length for length in lengths if peak(rows, length) <= memory), 1)
-    return Tiling(rows, positions, peak(rows, positions))
+    return Tiling(rows, positions)
 
 
 def _widest_totals(attentions: list[Attention]) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,9 +50,12 @@ def prepare(
     target = model.layers if target is None else target
     if not 1 <= target <= model.layers:
         raise BadInput(f"target is {target}; the model has layers 1 to {model.layers}.")
-    ids = torch.as_tensor(token_ids)
-    if ids.ndim != 1 or ids.is_floating_point():
+    ids = np.asarray(token_ids)
+    if ids.ndim != 1 or not np.issubdtype(ids.dtype, np.integer):
         raise BadInput("token_ids must be one flat list of whole numbers.")
+    limit = getattr(model.config, "max_position_embeddings", len(ids))
+    if len(ids) > limit:
+        raise BadInput(f"The document has {len(ids)} tokens; the model takes at most {limit}.")
     if ids.min() < 0 or ids.max() >= len(model.embedding):
         raise BadInput(f"token_ids must lie between 0 and {len(model.embedding) - 1}.")
-    return Document(ids[None].to(model.device, torch.long, copy=True), valid, target)
+    return Document(torch.tensor(ids, device=model.device).long()[None], valid, target)

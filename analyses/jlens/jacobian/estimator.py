@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from analyses.errors import BadInput
-from analyses.jlens.jacobian.autograd import autograd_rows, require_finite
+from analyses.jlens.jacobian.autograd import Copies
 from analyses.jlens.jacobian.controls import Oracle
 from analyses.jlens.jacobian.cost import autograd_batch, working_memory
 from analyses.jlens.jacobian.document import Document, prepare
@@ -62,16 +62,21 @@ def document_jacobians(
 def _checked_fast(model: Model, document: Document, memory: int) -> Tensor:
     oracle = Oracle(model, document, seed=0)
     jacobians = shrinking(lambda budget: fast_jacobians(model, document, budget), memory)
-    if (error := oracle.error(jacobians)) > oracle.tolerance:
-        raise Unsupported(f"its rows differ from autograd's by {error:.1e}")
-    return jacobians
+    error = oracle.error(jacobians)
+    if error <= oracle.tolerance:
+        return jacobians
+    if model.dtype.itemsize < 4:
+        # Autograd may be the one that is wrong: on Pythia in bfloat16 it is off thirtyfold.
+        raise BadInput(
+            f"Two exact routes to this model's Jacobians differ by {error:.0%} in "
+            f"{str(model.dtype).removeprefix('torch.')}, so neither can be trusted. Use float32."
+        )
+    raise Unsupported(f"its rows differ from autograd's by {error:.1e}")
 
 
 def _by_autograd(model: Model, document: Document, memory: int) -> Tensor:
     identity = torch.eye(model.width, dtype=torch.float32)
-    below = shrinking(
-        lambda batch: autograd_rows(model, document, identity, batch),
+    return shrinking(
+        lambda batch: Copies(model, document, batch).rows(identity),
         autograd_batch(model, document, memory),
     )
-    require_finite(below, "gradients")
-    return torch.cat([below, identity[None]])

@@ -1,0 +1,64 @@
+"""The GPU against the CPU. These tests skip where there is no CUDA device."""
+
+import pytest
+import torch
+from accelerate import dispatch_model
+
+from analyses.jlens.jacobian import causality_leak, document_jacobians, sweep
+from tests.support.jacobians import layer_errors, token_ids
+from tests.support.models import FAMILIES, tiny_model
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+IDS = token_ids(56)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_float32_equals_the_cpu(family):
+    model = tiny_model(family, layers=6)
+    expected = document_jacobians(model, IDS, method="autograd")
+    model.network.cuda()
+    for method in ("fast", "autograd"):
+        assert layer_errors(document_jacobians(model, IDS, method=method), expected).max() < 1e-4
+    assert causality_leak(model, IDS) == 0
+
+
+def test_bfloat16_is_no_further_from_float32_than_autograd_is():
+    model = tiny_model("gemma4", layers=42, width=64)
+    model.network.bfloat16().float().cuda()
+    expected = document_jacobians(model, IDS, method="autograd")
+    model.network.bfloat16()
+    fast, plain = (document_jacobians(model, IDS, method=m) for m in ("fast", "autograd"))
+    assert layer_errors(fast, expected).mean() < 1.1 * layer_errors(plain, expected).mean()
+
+
+def test_a_block_never_waits_for_the_device(monkeypatch):
+    through, spans = sweep._through, []
+
+    def strictly(steps, cotangents, span):
+        spans.append(span)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return through(steps, cotangents, span)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(sweep, "_through", strictly)
+    model = tiny_model("gemma4", layers=6)
+    model.network.cuda()
+    document_jacobians(model, IDS, method="fast")
+    assert spans
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_shared_keys_and_values_cross_devices():
+    model = tiny_model("gemma4", layers=6)
+    expected = document_jacobians(model, IDS, method="autograd")
+    names = {module: name for name, module in model.network.named_modules()}
+    places = {
+        name: 0
+        for name in model.network.state_dict()
+        if not name.startswith(names[model.decoder] + ".layers.")
+    }
+    places |= {names[block]: int(layer > 4) for layer, block in enumerate(model.blocks, 1)}
+    dispatch_model(model.network, places)
+    assert layer_errors(document_jacobians(model, IDS, method="fast"), expected).max() < 1e-4
