@@ -47,7 +47,8 @@ def _separation(cases: Cases, shown: Shown) -> Drawing:
     style.legend(figure, columns=3)
     caption = (
         "Separation by layer. The band and the peak's interval come from resampling topics, and "
-        "the floor from swapping their labels; all three need five topics."
+        "the floor from swapping their labels; all three need five topics. S is a length, so "
+        "noise raises it: with few topics the band lies mostly above the curve."
     )
     return Drawing("separation", caption, figure)
 
@@ -59,7 +60,8 @@ def _draw_curve(axes: Axes, case: str, shown: Shown) -> None:
     axes.plot(layers, separation, color=style.BLUE)
     if f"{case}.separation_low" in curves:
         low, high = (np.array(curves[f"{case}.separation_{end}"], float) for end in ("low", "high"))
-        axes.fill_between(layers, low, high, color=style.BLUE, alpha=0.2, lw=0, label="95% band")
+        shade = (style.BLUE, 0.2)
+        axes.fill_between(layers, low, high, color=shade, lw=0, label="95% of replicates")
     if floor := curves.get(f"{case}.floor"):
         axes.plot(layers, np.array(floor, float), ":", color=style.MUTED, label="Permutation floor")
     peaks = np.array(shown.measures[f"{case}.peaks"])
@@ -100,6 +102,7 @@ def _other_curves(cases: Cases, shown: Shown) -> Drawing:
 
 def _layer_cosines(cases: Cases, shown: Shown) -> Drawing:
     figure, axes = style.panels(list(cases), columns=_columns(cases), height=2.4)
+    figure.set_layout_engine("compressed")
     matrices = [np.array(shown.findings.details[f"{c}.layer_cosines"]) for c in cases.values()]
     least = min(0, math.floor(10 * min(matrix.min() for matrix in matrices)) / 10)
     for panel, matrix in zip(axes.values(), matrices, strict=True):

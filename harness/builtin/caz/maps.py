@@ -29,7 +29,7 @@ def maps(scope: Scope, shown: Shown) -> Iterator[Drawing]:
         image = _draw_rows(panel, cases, shown)
         panel.set_yticks(range(len(models)), models, fontsize=7)
     label = "S over its maximum"
-    figure.colorbar(image, ax=list(axes.values()), label=label, location="top", aspect=60)
+    figure.colorbar(image, ax=list(axes.values()), label=label, location="top", aspect=60, pad=0.01)
     style.legend(figure)
     yield Drawing("separation", "Separation against relative depth, a row for each model.", figure)
 

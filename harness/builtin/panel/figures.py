@@ -47,7 +47,9 @@ def _name_rows(axes: Axes, names: Sequence[str]) -> None:
 
 
 def _concepts(rows: Rows) -> Drawing:
-    known = {name: title for name, title in BY_CONCEPT.items() if any(r[name] for r in rows)}
+    known = {
+        name: title for name, title in BY_CONCEPT.items() if np.isfinite(_column(rows, name)).any()
+    }
     figure, axes = style.panels(list(known.values()), height=0.9 + 0.19 * len(rows), sharey=True)
     for name, title in known.items():
         axes[title].plot(_column(rows, name), range(len(rows)), "o")
