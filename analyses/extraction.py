@@ -96,7 +96,7 @@ def pooled_spans(model: Model, sequences: Sequence[Sequence[int]], position: Pos
 
 def pool(h: Tensor, spans: Tensor, position: Position) -> Tensor:
     """States [B, T, d] to float32 vectors [B, d]."""
-    start, stop = spans.to(h.device).T
+    start, stop = spans.to(h.device).unbind(1)
     if position != "mean":
         return h[torch.arange(len(h), device=h.device), start].float()
     steps = torch.arange(h.shape[1], device=h.device)

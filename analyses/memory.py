@@ -8,9 +8,14 @@ import torch
 
 T = TypeVar("T")
 
+WEIGHTS_SHARE = 0.7
+"""A model that would fill more of a GPU's free memory is spread, to leave room for the work."""
+_MOST_RAM = 4 * 2**30
+"""Several workers, or a cluster's other jobs, may share the machine."""
+
 
 def default_budget(device: str | torch.device) -> int:
-    """Bytes of working memory: a quarter of all that the device has.
+    """Bytes of working memory: a quarter of all that the device has, and at most 4 GiB of RAM.
 
     It does not follow what is free, because batch shapes decide the last bits of a result.
     """
@@ -18,7 +23,7 @@ def default_budget(device: str | torch.device) -> int:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     if torch.device(device).type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory) // 4
-    return int(psutil.virtual_memory().total) // 4
+    return min(_MOST_RAM, int(psutil.virtual_memory().total) // 4)
 
 
 def shrinking(work: Callable[[int], T], size: int) -> T:

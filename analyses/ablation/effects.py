@@ -132,7 +132,7 @@ def _lost(values: Floats) -> Floats:
 def _mean_distribution(model: Model, h: Tensor, memory: int) -> Floats:
     def mean(rows: int) -> Floats:
         parts = (model.logits(part).float().softmax(-1).sum(0) for part in h.split(rows))
-        return sum((part.cpu().double() for part in parts), torch.zeros(())).numpy() / len(h)
+        return (sum((part.cpu().double() for part in parts), torch.zeros(())) / len(h)).numpy()
 
     return shrinking(mean, _logit_rows(model, memory))
 

@@ -9,7 +9,11 @@ from transformers import AutoModelForCausalLM, PreTrainedConfig
 
 from analyses.errors import BadInput
 
-_FINAL_NORMS = ("norm", "ln_f", "norm_f", "final_layer_norm", "final_layernorm", "final_norm")
+_FINAL_NORMS = (
+    *("norm", "ln_f", "norm_f", "layer_norm", "embedding_norm"),
+    *("final_layer_norm", "final_layernorm", "final_norm"),
+)
+"""A name only makes a candidate: `Model` checks that the last block's output goes through it."""
 
 
 @dataclass(frozen=True)

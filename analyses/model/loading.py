@@ -10,11 +10,10 @@ from analyses.checkpoint.encoder import load_tokenizer
 from analyses.checkpoint.files import opened
 from analyses.checkpoint.layout import find_layout, skeleton
 from analyses.errors import BadInput
+from analyses.memory import WEIGHTS_SHARE
 from analyses.model.adapter import Model
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-_WEIGHTS_SHARE = 0.7
-"""A model that would fill more of a GPU's free memory is spread, to leave room for the work."""
 
 
 def load_model(
@@ -31,7 +30,7 @@ def load_model(
         shapes = skeleton(files.config())
         find_layout(shapes)  # Refuse before a long download.
         files.fetch_weights()
-        network, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             files.folder,
             dtype=DTYPES[dtype],
             device_map=_placement(device, shapes.num_parameters() * DTYPES[dtype].itemsize),
@@ -39,6 +38,7 @@ def load_model(
             ignore_mismatched_sizes=True,  # Refused below, by name.
             output_loading_info=True,
         )
+        network, report = loaded
         _check_complete(network, report)
         return Model(network.eval().requires_grad_(False), load_tokenizer(files))
 
@@ -56,7 +56,7 @@ def _placement(device: str, size: int) -> str:
         return device
     if not torch.cuda.is_available():
         return "cpu"
-    if torch.cuda.device_count() == 1 or size <= _WEIGHTS_SHARE * torch.cuda.mem_get_info()[0]:
+    if torch.cuda.device_count() == 1 or size <= WEIGHTS_SHARE * torch.cuda.mem_get_info()[0]:
         return "cuda"
     return "balanced"
 

@@ -44,7 +44,7 @@ _STEP = 64
 @contextmanager
 def fast_kernels(model: Model, memory: int) -> Iterator[int]:
     """Sends the blocks' float32 CPU products to oneDNN. Yields the memory that is left."""
-    layers = [
+    layers: list[tuple[nn.Module, str, Any]] = [
         (parent, name, module)
         for block in model.blocks
         for parent in block.modules()
@@ -103,7 +103,7 @@ class _StaircaseAttention(TorchFunctionMode):
         steps = []
         for start in range(0, length, _STEP):
             asking, seen = slice(start, start + _STEP), slice(start + _STEP)
-            options = kwargs | {"attn_mask": mask[asking, seen], "is_causal": False}
+            options: dict[str, Any] = kwargs | {"attn_mask": mask[asking, seen], "is_causal": False}
             step = func(query[..., asking, :], key[..., seen, :], value[..., seen, :], **options)
             steps.append(step.transpose(-2, -3))
         # In memory the heads of a position lie together, as the output projection wants them.

@@ -12,7 +12,7 @@ FAMILIES = [
     *("qwen2", "qwen3", "gemma2", "gemma3", "gemma4"),
 ]
 OTHER_FAMILIES = ["falcon", "bloom", "cohere", "granite", "mixtral"]
-"""No code knows these by name."""
+"""These take the general path: no code knows them by name."""
 
 SPECIAL = ["<pad>", "<eos>", "<bos>", "<image>"]
 VOCABULARY = len(SPECIAL) + 256 + 4

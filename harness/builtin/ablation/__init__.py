@@ -75,11 +75,11 @@ class Ablation(Analysis):
     def method(self, scope: Scope) -> str:
         return (
             "Each layer's difference of means, fitted on the training topics, was projected out of "
-            f"that block's output at every position. Suppression was measured on up to {self.pairs} "
-            "held-out pairs a concept, as the loss of separation at the last layer (geometric) and "
-            "of Jensen–Shannon divergence between the classes' mean next-token distributions "
-            "(behavioural); damage is the mean KL divergence from the clean model on up to "
-            f"{self.documents} unrelated documents. A gentle region counted as causal if its "
+            f"that block's output at every position. Suppression was measured on up to "
+            f"{self.pairs} held-out pairs a concept, as the loss of separation at the last layer "
+            "(geometric) and of Jensen–Shannon divergence between the classes' mean next-token "
+            "distributions (behavioural); damage is the mean KL divergence from the clean model on "
+            f"up to {self.documents} unrelated documents. A gentle region was causal if its "
             f"{self.effect} suppression beat {self.random_directions} random directions and the "
             f"mean of layers at least {self.far} from any peak. Handoff, peak and PCA directions "
             "were compared on equal numbers of ablated layers."

@@ -99,7 +99,8 @@ def _contenders(ablation: Ablation, scope: Scope, cases: Cases, shown: Shown) ->
         ]
         # The models stand side by side within each contender's column.
         across = np.arange(len(CONTENDERS)) + 0.6 * ((index + 0.5) / len(scope.models) - 0.5)
-        marks = style.series(index, markers=True) | {"linestyle": "none"}
+        marks = style.series(index, markers=True)
+        marks["linestyle"] = "none"
         axes.plot(np.tile(across, len(rows)), np.array(rows, float).ravel(), label=model, **marks)
     names = [
         name.replace("_pca", " PCA").replace("control", "depth control") for name in CONTENDERS
