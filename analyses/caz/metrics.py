@@ -63,7 +63,8 @@ def velocity(separations: Floats, smoothing: int | None = None) -> Floats:
         raise BadInput(f"The smoothing half-window must be at least 1, not {k}.")
     above = np.minimum(np.arange(layers) + k, layers - 1)
     below = np.maximum(np.arange(layers) - k - 1, 0)
-    return (separations[..., above] - separations[..., below]) / (above - below)
+    slopes: Floats = (separations[..., above] - separations[..., below]) / (above - below)
+    return slopes
 
 
 def directional_stability(directions: Floats) -> Floats:

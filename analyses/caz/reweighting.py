@@ -63,4 +63,4 @@ def reweighted_separation(groups: TopicSums, a: NDArray[np.int64], b: NDArray[np
 
 def _gram_root(rows: Floats) -> Floats:
     """Rows with the same inner products, in no more dimensions than there are rows."""
-    return np.linalg.qr(rows.T, mode="r").T if len(rows) < rows.shape[1] else rows
+    return np.transpose(np.linalg.qr(rows.T, mode="r")) if len(rows) < rows.shape[1] else rows

@@ -102,5 +102,5 @@ def concept_means(table: Floats) -> Floats:
 
 def _if_attainable(p: float, null: Floats, level: float) -> float:
     """Even the most extreme arrangement of the data has the p of all that tie with it."""
-    smallest = np.mean(null >= np.nanmax(null) - TIE)
+    smallest = float(np.mean(null >= np.nanmax(null) - TIE))
     return p if min(p, smallest) < level else np.nan

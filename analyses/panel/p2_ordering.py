@@ -36,11 +36,12 @@ def ordering(depths: Floats, draws: Draws) -> Ordering:
         return Ordering(*depths.shape)
 
     def median_tau(*models: Floats) -> Floats:
-        taus = np.ma.masked_invalid(consensus_taus(np.stack(models, axis=-2)))
-        return np.ma.filled(np.ma.median(taus, axis=-1), np.nan)
+        median: Floats = np.nanmedian(consensus_taus(np.stack(models, axis=-2)), axis=-1)
+        return median
 
     return Ordering(
-        *depths.shape,
+        models=len(depths),
+        concepts=depths.shape[1],
         tau=float(median_tau(*depths)),
         positive=float(np.mean(consensus_taus(depths) > 0)),
         p=permutation_p(list(depths), median_tau, draws, "ordering"),

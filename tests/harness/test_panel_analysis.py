@@ -6,10 +6,12 @@ from scipy.stats import spearmanr
 
 import analyses
 from analyses import panel
-from harness.analysis import Result
+from harness.analysis import Result, Shown
 from harness.builtin.caz import Caz
 from harness.builtin.panel import Panel
+from harness.report.figures import pictures
 from harness.study import ConceptSpec
+from prereg.attempt import Findings
 from prereg.errors import InputError
 from tests.support.concepts import pairs_about, scope_of, sealed_model, unit
 from tests.support.context import context_in, local_weights
@@ -120,6 +122,21 @@ def test_one_model_and_a_bare_concept_leave_the_statistics_undefined(study):
     measures = Panel().run(alone).measures
     assert set(measures) == {measure.name for measure in Panel().measures(alone)}
     assert all(np.isnan(value) for name, value in measures.items() if name.endswith((".p", "_r")))
+
+
+def test_figures_name_the_rotated_pairs_and_show_the_predicted_tau(study):
+    context, _, measures = study
+    tables = {
+        name: [{k: v if v == v else None for k, v in row.items()} for row in rows]
+        for name, rows in PANEL.run(context).tables.items()
+    }
+    shown = Shown(measures, Findings(tables=tables), {"ordering.tau": {"P2": (0.8, np.inf)}})
+    svg = {
+        picture.name: picture.svg.decode() for picture in pictures(PANEL.figures(context, shown))
+    }
+    assert "Predicted by P2" in svg["models"]
+    assert "a × b" in svg["alignment"]
+    assert "a × a_twin" not in svg["alignment"]
 
 
 def test_a_repeated_word_is_refused():

@@ -45,9 +45,9 @@ def extract_chunk(worker: Worker, texts: Texts, **pooling: Any) -> Output:
             model, texts.positive + texts.negative, memory=worker.memory, **pooling
         )
     except TextError as error:
-        side, row = divmod(error.index, len(texts.origins))
+        which, row = divmod(error.index, len(texts.origins))
         kind = NonFinite if isinstance(error, NonFinite) else BadInput
-        raise kind(f"{texts.origins[row]}: the {SIDES[side]} text {error.problem}.") from error
+        raise kind(f"{texts.origins[row]}: the {SIDES[which]} text {error.problem}.") from error
     output = {}
     for side, rows in zip(SIDES, np.split(pooled, 2), strict=True):
         output[side] = rows[:, -model.layers :]

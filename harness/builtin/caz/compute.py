@@ -11,8 +11,6 @@ from analyses.resampling import generator, split
 from harness.analysis import Context, Result
 from harness.builtin.caz import FEW_CASES, Caz
 from harness.builtin.caz.activations import chunk_units
-from harness.builtin.caz.activations import joined as joined
-from harness.builtin.caz.case import detector as detector
 from harness.builtin.caz.case import profile_case
 from harness.work.unit import Stored, Unit
 

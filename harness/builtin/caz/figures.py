@@ -109,7 +109,7 @@ def _layer_cosines(cases: Cases, shown: Shown) -> Drawing:
         edge = len(matrix) + 0.5
         image = panel.imshow(matrix, vmin=least, vmax=1, extent=(0.5, edge, edge, 0.5))
         style.layer_axis(panel, len(matrix))
-        panel.yaxis.get_major_locator().set_params(integer=True)
+        panel.locator_params(axis="y", integer=True)
     figure.colorbar(image, ax=list(axes.values()), label="Cosine", fraction=0.04, pad=0.02)
     caption = "Cosines between layers' directions. Blocks on the diagonal are sub-representations."
     return Drawing("layer_cosines", caption, figure)

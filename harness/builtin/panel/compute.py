@@ -33,7 +33,7 @@ def run(panel: Panel, context: Context) -> Result:
         pool_pairs, panel.version, {**_grouped(cases, pairs), "draws": draws}
     )
     for key, model in context.models.items():
-        if model.base in context.models:
+        if model.base and model.base in context.models:
             both = {"base": everything.profiles(model.base), "tuned": everything.profiles(key)}
             inputs = {**both, "draws": draws}
             units[f"tuning.{key}."] = Unit(compare_with_base, panel.version, inputs)

@@ -87,7 +87,10 @@ def _models(rows: Rows, shown: Shown) -> Drawing:
 def _alignment(rows: Rows, shown: Shown) -> Drawing:
     figure, (axes,) = style.new_figure(height=1.6 + 0.19 * len(rows))
     for index, (name, label) in enumerate(BY_PAIR.items()):
-        marks = style.series(index, markers=True) | {"linestyle": "none", "markersize": 5}
+        marks: dict[str, Any] = style.series(index, markers=True) | {
+            "linestyle": "none",
+            "markersize": 5,
+        }
         axes.plot(_column(rows, name), range(len(rows)), label=label, **marks)
     _name_rows(axes, [*(f"{row['first']} × {row['second']}" for row in rows), "All pairs"])
     delta, low, high = (shown.measures[f"alignment.{name}"] for name in ("delta", "low", "high"))
