@@ -131,7 +131,7 @@ def _lost(values: Floats) -> Floats:
 
 def _mean_distribution(model: Model, h: Tensor, memory: int) -> Floats:
     def mean(rows: int) -> Floats:
-        parts = (model.logits(part).float().softmax(-1).sum(0) for part in h.split(rows))
+        parts = (model.logits(part).softmax(-1).sum(0) for part in h.split(rows))
         return (sum((part.cpu().double() for part in parts), torch.zeros(())) / len(h)).numpy()
 
     return shrinking(mean, _logit_rows(model, memory))
@@ -143,7 +143,7 @@ def _total_divergences(model: Model, states: list[Tensor], memory: int) -> Tenso
     def total(rows: int) -> Tensor:
         sums = torch.zeros(len(states) - 1, device=model.unembedding.device)
         for parts in zip(*(h.split(rows) for h in states), strict=True):
-            logs = (model.logits(part).float().log_softmax(-1) for part in parts)
+            logs = (model.logits(part).log_softmax(-1) for part in parts)
             clean = next(logs)
             for index, ablated in enumerate(logs):
                 sums[index] += kullback_leibler(clean, ablated).sum()

@@ -19,8 +19,8 @@ BYTES_PER_LOGIT = 20
 def readout(model: Model, residuals: Tensor, jacobian: Tensor | None = None) -> Tensor:
     """r_λ(h) = softcap(W_U · N(J̄_λ h) + b_U), in float32. Without J̄ it is the logit lens."""
     if jacobian is not None:
-        residuals = linear(residuals.float(), jacobian.to(residuals.device)).to(residuals.dtype)
-    logits = model.logits(residuals).float()
+        residuals = linear(residuals.float(), jacobian.to(residuals.device))
+    logits = model.logits(residuals)
     if not torch.stack(logits.aminmax()).isfinite().all():
         raise NonFinite("The readout holds NaN or infinity. Try float32 or bfloat16.")
     return logits

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from analyses.checkpoint.encoder import Encoder
 from analyses.checkpoint.layout import find_layout, unsupported
@@ -15,6 +16,9 @@ from analyses.products import linear
 
 Visitor = Callable[[int, Tensor], Tensor | None]
 """Sees a layer's number and its states [B, T, d]. What it returns replaces a block's output."""
+
+_HEAD_ROWS = 16_384
+"""How much of a half-precision head is held in float32 at once."""
 
 
 def stream(output: Any) -> Tensor:
@@ -93,11 +97,26 @@ class Model:
         return normed.to(self.head.weight.device)
 
     def logits(self, h: Tensor) -> Tensor:
-        """The model's own norm, head, scale and softcap: [..., d] to [..., V]."""
-        return self._unembed(self.normed(h))
+        """The model's own norm, head, scale and softcap: [..., d] to [..., V], in float32.
+
+        In bfloat16, rounding alone would tie top tokens and outweigh small KL divergences.
+        """
+        device = self.head.weight.device
+        gains = {
+            name: p.to(device, torch.float32) for name, p in self.final_norm.named_parameters()
+        }
+        normed = functional_call(self.final_norm, gains, h.to(device, torch.float32))
+        return self._unembed(normed.to(device))
 
     def _unembed(self, normed: Tensor) -> Tensor:
-        logits = linear(normed, self.head.weight, self.head.bias)
+        weight, normed = self.head.weight, normed.float()
+        if weight.dtype == torch.float32:
+            logits = linear(normed, weight)
+        else:
+            parts = weight.split(_HEAD_ROWS)
+            logits = torch.cat([linear(normed, part.float()) for part in parts], -1)
+        if self.head.bias is not None:
+            logits = logits + self.head.bias
         if scale := getattr(self.config, "logit_scale", None):
             logits = logits * scale
         if divisor := getattr(self.config, "logits_scaling", None):

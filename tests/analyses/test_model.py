@@ -95,3 +95,12 @@ def test_a_stream_that_changes_between_blocks_is_refused():
     network.model.layers = Doubling(network.model.layers)
     with pytest.raises(BadInput, match="outside its blocks"):
         Model(network)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "phi", "gemma2", "gemma4"])
+def test_a_half_precision_model_is_read_out_without_more_rounding(family, monkeypatch):
+    monkeypatch.setattr("analyses.model.adapter._HEAD_ROWS", 100)
+    half = Model(tiny_model(family).network.bfloat16())
+    full = Model(copy.deepcopy(half.network).float())
+    states = half.residuals(IDS)[-1]
+    torch.testing.assert_close(half.logits(states), full.logits(states.float()))
