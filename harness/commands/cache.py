@@ -58,11 +58,17 @@ def _amount(some: Sequence[Entry]) -> str:
     return f"{count} result{'s' * (count != 1)} ({decimal(sum(entry.size for entry in some))})"
 
 
+def _work(entry: Entry) -> str:
+    if not entry.finished:
+        return "(half-written)"
+    parts = entry.origin.function.removeprefix("harness.builtin.").split(".")
+    return ".".join(parts[:1] + parts[1:][-1:])
+
+
 def _table(kept: Sequence[Entry]) -> Table:
     groups = defaultdict(list)
     for entry in kept:
-        function = entry.origin.function if entry.finished else "(half-written)"
-        groups[function.removeprefix("harness.builtin."), entry.origin.model].append(entry)
+        groups[_work(entry), entry.origin.model].append(entry)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for title in ("Work", "Model"):
         table.add_column(title, overflow="fold")

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 from analyses.errors import BadInput, NonFinite
 from harness.work.errors import WorkError
@@ -81,9 +82,8 @@ class Remote:
 
 def _unpacked(package: bytes) -> Task:
     """Refuses to store, under the driver's key, what other code would compute."""
-    task: Task
     try:
-        task, expected = pickle.loads(package)
+        task, expected = cast(tuple[Task, dict[str, str]], pickle.loads(package))
     except ImportError as error:
         raise WorkError(
             f"A worker cannot import a unit's code: {error}. Workers need the driver's packages, "

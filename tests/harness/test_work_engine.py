@@ -190,9 +190,7 @@ def test_the_listing_groups_results_by_work_and_model(tmp_path, cache_command):
     results, _ = compute(tmp_path, [*work, *squares(1)])
     status, shown = cache_command()
     assert status == 0 and "holds 3 results" in shown
-    assert ["tests.support.units.square", "[b]gpt2", "2"] in [
-        line.split()[:3] for line in shown.splitlines()
-    ]
+    assert ["tests.square", "[b]gpt2", "2"] in [line.split()[:3] for line in shown.splitlines()]
     size = sum(stored.path.stat().st_size for stored in results[:2])
     assert inventory.bytes_for(Cache(tmp_path / ".harness/cache"), {"[b]gpt2"}) == size
 

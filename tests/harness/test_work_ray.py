@@ -1,11 +1,13 @@
 """The ray executor on real Ray nodes, all on loopback."""
 
+import socket
 from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
 import pytest
 
+from harness.work.errors import WorkError
 from tests.support import executors
 from tests.support.context import quiet_engine
 from tests.support.executors import THREADS, gone, ray_cluster
@@ -36,6 +38,14 @@ def test_a_private_instance_gives_the_same_bits_and_stays_on_loopback(tmp_path, 
         assert "raylet" in logs and "dashboard" not in logs
         executors.assert_an_error_arrives(engine, "BadInput")
     until(lambda: all(map(gone, pids)))
+
+
+def test_an_address_without_a_cluster_is_refused_at_once(tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        options = {"kind": "ray", "address": f"127.0.0.1:{deaf.getsockname()[1]}"}
+        with quiet_engine(tmp_path, options) as engine, pytest.raises(WorkError, match="address"):
+            engine.compute("Work", units.squares(1))
 
 
 def session_logs():

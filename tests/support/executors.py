@@ -46,7 +46,11 @@ def ray_cluster(nodes, cpus):
 
         cluster = Cluster()
         try:
-            cluster.add_node(num_cpus=0, include_dashboard=False, resources={"TPU": 0})
+            # By default a dead node goes unnoticed for 15 seconds.
+            alert = {"health_check_period_ms": 500}
+            cluster.add_node(
+                num_cpus=0, include_dashboard=False, resources={"TPU": 0}, _system_config=alert
+            )
             yield (
                 cluster,
                 [cluster.add_node(num_cpus=cpus, resources={"TPU": 0}) for _ in range(nodes)],

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import socket
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, chdir, closing, contextmanager
@@ -19,7 +20,7 @@ from harness.work.worker import Setting
 from harness.workspace import Workspace
 from prereg.errors import InputError
 
-Address = Annotated[str, StringConstraints(pattern=r"^(auto|[^/\s]+:\d+)$")]
+Address = Annotated[str, StringConstraints(pattern=r"^(auto|[^/\s]+:\d{1,5})$")]
 
 
 class Options(Executor):
@@ -114,10 +115,18 @@ def _connected(address: str | None, cpus: int, workspace: Workspace) -> Iterator
         handler = signal.getsignal(signal.SIGTERM)
         stack.callback(ray.shutdown)
         try:
+            if address and address != "auto":
+                _knock(address)
             # Ray puts the working folder first among its workers' import paths.
             with chdir(workspace.state):
                 ray.init(address or "local", **options)
-        except ConnectionError as error:
-            raise WorkError(f"Cannot join Ray at executor.address={address}: {error}") from error
+        except OSError as error:
+            raise WorkError(f"Cannot reach Ray (executor.address={address}): {error}") from error
         signal.signal(signal.SIGTERM, handler)
         yield
+
+
+def _knock(address: str) -> None:
+    """Ray itself would try a wrong address for over ten minutes."""
+    host, _, port = address.rpartition(":")
+    socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
