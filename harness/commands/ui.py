@@ -63,7 +63,8 @@ def _serve(call: Call, store: str, port: int, pages: dict[str, str]) -> None:
         # In the environment, since a command line would show a database's password to all users.
         "MLFLOW_BACKEND_STORE_URI": store,
         "MLFLOW_ARTIFACTS_DESTINATION": artifact_root(call.workspace).as_uri(),
-        # Background jobs serve only MLflow's GenAI features, and take several more processes.
+        # These serve only MLflow's GenAI features, and the jobs take several more processes.
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     flags = ["--host", HOST, "--port", str(port), "--workers", "1"]

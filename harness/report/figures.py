@@ -44,8 +44,10 @@ def _svg(figure: "Figure", name: str) -> bytes:
     _keep_text_as_text(figure)
     content = io.StringIO()
     # The salt makes ids repeatable, and keeps them apart where figures share a page.
-    settings = {"svg.fonttype": "none", "svg.hashsalt": name, "text.parse_math": False}
-    with matplotlib.rc_context(settings), warnings.catch_warnings():
+    settings = matplotlib.rc_context(
+        {"svg.fonttype": "none", "svg.hashsalt": name, "text.parse_math": False}
+    )
+    with settings, warnings.catch_warnings():
         # The reader's browser sets the text, with fonts for every script.
         warnings.filterwarnings("ignore", r"Glyph \d+ .* missing|Matplotlib currently does not")
         unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))

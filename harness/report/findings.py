@@ -67,10 +67,9 @@ def exploratory(standing: Standing) -> Iterator[Block]:
     results = standing.attempt and standing.attempt.results
     if results:
         read = {m for name in standing.plan.predictions for m in reads(standing.plan, name)}
-        unread = len(results.measures.keys() - read)
         yield Paragraph(
-            f"No prediction reads {unread:,} of the {count(len(results.measures), 'measure')}. "
-            "Those, and whatever else the figures and tables suggest, were not put to a test."
+            f"The predictions read {len(read):,} of {count(len(results.measures), 'measure')}. "
+            "The rest, and whatever else the figures and tables suggest, were not put to a test."
         )
     for attempt in standing.attempts:
         if attempt.role == "exploratory" and attempt is not standing.attempt and attempt.verdicts:

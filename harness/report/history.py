@@ -16,10 +16,10 @@ MOST_DEVIATIONS = 30
 def amendments(standing: Standing) -> Iterator[Block]:
     for number, seal in enumerate(standing.seals[1:], 1):
         yield Heading(f"Amendment {number}, {timing(seal)}")
-        made = [f"Sealed {moment(seal.entry.time)} as ", short(seal.hash), "."]
+        made: Text = [f"Sealed {moment(seal.entry.time)} as ", short(seal.hash), "."]
         yield Paragraph(lines([made, [strong("Reason:"), f" {seal.entry.reason}"]]))
         shown = seal.deviations[:MOST_DEVIATIONS]
-        rows = [[code(change.field), change.before, change.after] for change in shown]
+        rows: list[list[Text]] = [[code(each.field), each.before, each.after] for each in shown]
         yield Table(["Field", "Before", "After"], rows)
         if rest := len(seal.deviations) - len(shown):
             yield Paragraph(f"{count(rest, 'more field')} changed; tables/deviations.csv has all.")
@@ -69,7 +69,7 @@ def _account(standing: Standing, attempt: Attempt) -> Text:
     work = f"{count(end.computed, 'work unit')} computed, {end.reused:,} from the cache."
     if attempt.role != "replication" or not (deciding and deciding.results):
         return work
-    verdicts = [
+    verdicts: list[Text] = [
         [strong(name), ": ", badge(attempt.verdicts[name])]
         for name in disagreements(attempt.verdicts, deciding.verdicts)
     ]

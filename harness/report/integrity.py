@@ -1,15 +1,16 @@
 """Whether the seal and its timing hold, and what evidence there is beyond the local clock."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from harness.report.blocks import Span, Table, Text, code, lines
 from harness.report.verdicts import disagreements
 from harness.report.words import count, moment, short, some
 from prereg.ledger import Stamped
-from prereg.standing import Seal, Standing
+from prereg.standing import Attempt, Seal, Standing
 
 HOLDS, DOUBTFUL, FAILS = Span("✓", "good"), Span("!", "mixed"), Span("✗", "bad")
+CLOCK_SKEW = timedelta(minutes=5)
 
 Fact = tuple[Span, Text]
 
@@ -24,6 +25,8 @@ def integrity(standing: Standing) -> Table:
             "Outside evidence": list(_outside(standing, seal)),
             "Amendments": list(_amendments(standing)),
         }
+        if warnings := len(seal.entry.warnings):
+            facts["Warnings"] = [(DOUBTFUL, f"{count(warnings, 'warning')} at sealing; see below.")]
     facts["Controls"] = list(_controls(standing))
     rows: list[list[Text]] = [
         [name, lines([sign, " ", text] for sign, text in found)]
@@ -46,7 +49,7 @@ def _timing(standing: Standing, seal: Seal) -> Iterator[Fact]:
         yield FAILS, f"An attempt that showed results ({started}) is missing from the ledger."
     elif attempt:
         first = f"Attempt {attempt.number}, started {moment(attempt.start.time)}"
-        yield HOLDS, f"{first}, was the first under the seal to complete, and decides."
+        yield HOLDS, f"{first}, was the first sealed run to complete, and decides."
     for other in standing.attempts:
         if other.role == "replication" and disagreements(other.verdicts, seal.verdicts):
             yield DOUBTFUL, f"Attempt {other.number}, a replication, gave other verdicts."
@@ -62,7 +65,7 @@ def _outside(standing: Standing, seal: Seal) -> Iterator[Fact]:
     if not seal.commit:
         yield DOUBTFUL, "No git commit is recorded as holding the seal before the run."
         return
-    held = ["Git commit ", short(seal.commit.hash), " held the seal before the run"]
+    held: Text = ["Git commit ", short(seal.commit.hash), " held the seal before the run"]
     if seal.commit.pushed:
         yield HOLDS, [held, ", and had been pushed. The remote can confirm when."]
     else:
@@ -71,10 +74,9 @@ def _outside(standing: Standing, seal: Seal) -> Iterator[Fact]:
 
 def _stamp(standing: Standing, stamp: Stamped) -> Fact:
     text = f"RFC 3161 timestamp of {moment(stamp.stamped)} from {stamp.authority}"
-    time = datetime.fromisoformat
     for attempt in standing.attempts:
         is_of_the_seal = attempt.revealed and not attempt.start.exploratory
-        if is_of_the_seal and time(attempt.start.time) < time(stamp.stamped):
+        if is_of_the_seal and not _precedes(stamp, attempt):
             late = f"made after attempt {attempt.number} started"
             return DOUBTFUL, f"{text}, {late}. It does not show that the seal came first."
     if stamp.trusted:
@@ -82,10 +84,18 @@ def _stamp(standing: Standing, stamp: Stamped) -> Fact:
     return DOUBTFUL, f"{text}. Its signer was not checked against a root certificate."
 
 
+def _precedes(stamp: Stamped, attempt: Attempt) -> bool:
+    """Two clocks differ a little, so the ledger's own order settles a close case."""
+    signed, noted, started = map(
+        datetime.fromisoformat, (stamp.stamped, stamp.time, attempt.start.time)
+    )
+    return signed <= started or (noted <= started and signed <= started + CLOCK_SKEW)
+
+
 def _amendments(standing: Standing) -> Iterator[Fact]:
     late = len(standing.late_amendments)
     if early := len(standing.seals) - 1 - late:
-        yield HOLDS, f"{count(early, 'amendment')} before any result. The seal above is the last."
+        yield HOLDS, f"{count(early, 'amendment')} before any result, and part of that seal."
     if late:
         yield DOUBTFUL, f"{count(late, 'amendment')} after results. The original verdicts stand."
 

@@ -32,11 +32,11 @@ def rules(plan: Plan) -> Table:
 
 
 def _rules(prediction: Prediction) -> Text:
-    gates = [
+    gates: list[Text] = [
         [strong(field.replace("_", " ")), " ", code(rule), quiet(f" (or else: {reason})")]
         for field, reason, rule in prediction.gates()
     ]
-    outcomes = [
+    outcomes: list[Text] = [
         [strong(field.replace("_", " ")), " ", code(rule)]
         for field, rule in prediction.outcomes().items()
     ]

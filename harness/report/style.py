@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
@@ -36,7 +37,7 @@ _HATCHES = ("///", "\\\\\\", "...", "xxx")
 _WINDOW_COLOURS = (ORANGE, GREEN, PURPLE, SKY)
 _SETTINGS: dict[Any, Any] = {
     "axes.edgecolor": MUTED,
-    "axes.prop_cycle": matplotlib.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",

@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text as RichText
 
-from harness.report.blocks import Table, Text, spans
+from harness.report.blocks import Table, Text, lines, spans
 from harness.report.verdicts import disagreements, verdict_table
 from harness.text import printable
 from prereg.standing import Standing
@@ -22,7 +22,7 @@ _STYLES = {
 
 
 def print_verdicts(console: Console, standing: Standing) -> None:
-    """The standing verdicts, then those of late amendments, then the last attempt's if it is new."""
+    """The standing verdicts, then those of late amendments, then any other last attempt's."""
     if standing.verdicts:
         _print(console, "", verdict_table(standing.plan, standing.verdicts))
     for seal in standing.late_amendments:
@@ -41,10 +41,11 @@ def print_verdicts(console: Console, standing: Standing) -> None:
 
 def _print(console: Console, title: str, table: Table) -> None:
     shown = RichTable(box=box.ROUNDED, show_lines=True, title=title, title_justify="left")
-    for name in table.header:
-        shown.add_column(name, overflow="fold")
-    for row in table.rows:
-        shown.add_row(*map(_cell, row))
+    # Three columns would break the names of measures in a terminal of 80.
+    shown.add_column("Verdict", max_width=max(22, console.width // 4), overflow="fold")
+    shown.add_column("Prediction, deciding clause and observed values", overflow="fold")
+    for prediction, verdict, grounds in table.rows:
+        shown.add_row(_cell(verdict), _cell(lines([prediction, grounds])))
     console.print(shown, soft_wrap=False)
 
 

@@ -64,5 +64,7 @@ def disagreements(ours: Mapping[str, Verdict], theirs: Mapping[str, Verdict]) ->
 
 
 def _why(verdict: Verdict) -> str:
-    """The reason, without the verdict that opens it."""
-    return verdict.reason.partition(": ")[2] or verdict.reason
+    """The reason, without the words that the badge already has."""
+    reason = verdict.reason.partition(": ")[2]
+    outcome = (verdict.outcome or "").replace("_", " ").capitalize()
+    return reason.replace(f". {outcome}: ", "; ", 1)

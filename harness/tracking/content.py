@@ -1,6 +1,7 @@
 """All that an attempt's MLflow run holds, apart from its artifacts."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, Literal
@@ -58,7 +59,7 @@ def _tags(study: str, attempt: Attempt) -> dict[str, str]:
         tags.ATTEMPT: attempt.id,
         "role": attempt.role,
         "seal": "none" if attempt.start.exploratory else attempt.start.plan,
-        "mlflow.note.content": _description(attempt),
+        **tags.description_tags(_description(attempt)),
         **tags.verdict_tags(attempt),
         **tags.footprint_tags(study, attempt),
     } | {
@@ -71,7 +72,9 @@ def _description(attempt: Attempt) -> str:
     """The verdict table, with as many rows as a tag can hold."""
     if not attempt.verdicts:
         return "The plan makes no predictions." if attempt.results else "It did not complete."
-    lines = markdown.table(verdict_table(attempt.plan, attempt.verdicts)).splitlines()
+    header, rule, *rows = markdown.table(verdict_table(attempt.plan, attempt.verdicts)).splitlines()
+    # The UI sets cells without any padding.
+    lines = [header, rule, *(re.sub(r"<br>| \| ", r"&emsp;\g<0>", row) for row in rows)]
     note = ""
     while len(text := "\n".join(lines) + note) > tags.MAX_TAG:
         lines.pop()

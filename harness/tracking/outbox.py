@@ -1,4 +1,4 @@
-"""Runs that await mirroring. Each is complete in itself, so it outlives its record and the cache."""
+"""Runs that await mirroring. Each parcel is complete, so it outlives its record and the cache."""
 
 import os
 import shutil

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from harness.report.names import safe_name
 from prereg.exposure import Footprint
+from prereg.ledger import sha256
 from prereg.record import MAX_FILE_BYTES
 from prereg.standing import Attempt
 
@@ -17,6 +18,7 @@ ATTEMPT = "attempt_id"
 VERDICT = "verdict."
 # The UI hides tags under `mlflow.`. A tag, unlike an artifact, lasts as long as the database.
 FOOTPRINT = "mlflow.prereg.footprint."
+DESCRIPTION, WRITTEN = "mlflow.note.content", "mlflow.prereg.description"
 
 
 def key(name: str) -> str:
@@ -25,6 +27,18 @@ def key(name: str) -> str:
 
 def verdict_tags(attempt: Attempt) -> dict[str, str]:
     return {key(VERDICT + name): found.verdict for name, found in attempt.verdicts.items()}
+
+
+def description_tags(text: str) -> dict[str, str]:
+    """Its length and hash go with it, since a later version may word the same table otherwise."""
+    return {DESCRIPTION: text, WRITTEN: f"{len(text)} {sha256(text.encode())}"}
+
+
+def has_its_description(tags: Mapping[str, str]) -> bool:
+    """Whether the description still starts as it was written. Notes may follow."""
+    length = tags.get(WRITTEN, "").partition(" ")[0]
+    start = tags.get(DESCRIPTION, "")[: int(length)] if length.isdecimal() else ""
+    return description_tags(start)[WRITTEN] == tags.get(WRITTEN)
 
 
 def footprint_tags(study: str, attempt: Attempt) -> dict[str, str]:

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 
 from harness.tracking.tags import VERDICT
 
-_NAME, _MOST_COLUMNS = "verdicts", 50
+_NAME, _MOST_COLUMNS = "verdicts", 24
 TAG = f"mlflow.sharedViewState.{_NAME}"
 
 
 def state(run_tags: Iterable[str]) -> str:
-    verdicts = sorted(name for name in run_tags if name.startswith(VERDICT))
-    return json.dumps(
-        {"selectedColumns": [f"tags.`{name}`" for name in [*verdicts[:_MOST_COLUMNS], "seal"]]}
-    )
+    """As the value of `TAG`. The widths are in pixels."""
+    verdicts = sorted(name for name in run_tags if name.startswith(VERDICT))[:_MOST_COLUMNS]
+    widths = {f"tags.`{name}`": max(150, 8 * len(name) + 30) for name in verdicts}
+    return json.dumps({"selectedColumns": list(widths), "columnWidths": widths})
 
 
 def page(experiment_id: str) -> str:

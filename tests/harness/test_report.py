@@ -1,5 +1,6 @@
 import csv
 import io
+from datetime import UTC, datetime, timedelta
 from html.parser import HTMLParser
 
 import pytest
@@ -108,6 +109,7 @@ def test_a_run_without_a_seal_is_set_apart(story):
     text = read(story.run(unsealed=story.plan()))
     assert "✗ None, so every verdict is exploratory." in text
     assert "✓ Supported" not in text
+    assert "◇ Exploratory (inconclusive) the run was not sealed; peak not localized" in text
 
 
 def test_an_unsealed_run_gives_a_sealed_study_no_verdict(story):
@@ -149,6 +151,13 @@ def test_a_timestamp_counts_only_if_trusted_and_early(story, year, trusted, sign
     seal, time = story.seal().run().standing.seal.hash, f"{year}-01-01T00:00:00+00:00"
     story.record.append(Stamped(seal=seal, authority="TSA", stamped=time, trusted=trusted))
     assert f"{sign} RFC 3161 timestamp of {year}-01-01 00:00:00 UTC from TSA{said}" in read(story)
+
+
+@pytest.mark.parametrize(("ahead", "sign"), [(1, "✓"), (60, "!")])
+def test_an_authoritys_clock_may_be_a_little_ahead(story, ahead, sign):
+    seal, time = story.seal().standing.seal.hash, datetime.now(UTC) + timedelta(minutes=ahead)
+    story.record.append(Stamped(seal=seal, authority="TSA", stamped=str(time), trusted=True))
+    assert f"{sign} RFC 3161 timestamp" in read(story.run())
 
 
 @pytest.mark.parametrize(("pushed", "sign"), [(True, "✓"), (False, "!")])

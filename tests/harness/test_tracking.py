@@ -186,6 +186,16 @@ def test_the_audit_names_each_tag_that_was_changed(story):
     assert "which results it showed" in damaged
 
 
+def test_the_audit_allows_notes_below_the_verdict_table_but_no_edit_of_it(story):
+    run, client = mirrored(story.seal().run()), client_of(story)
+    table = run.data.tags["mlflow.note.content"]
+    client.set_tag(run.info.run_id, "mlflow.note.content", f"{table}\n\nA note.")
+    assert audit.differences(story.workspace, story.standing) == []
+    client.set_tag(run.info.run_id, "mlflow.note.content", table.replace("✗ Not s", "✓ S"))
+    (edited,) = audit.differences(story.workspace, story.standing)
+    assert "the verdict table in its description was edited" in edited
+
+
 def test_artifacts_follow_a_workspace_that_moves(story, tmp_path):
     mirrored(story.seal().run())
     moved = Story(story.workspace.root.rename(tmp_path / "moved"))
@@ -237,6 +247,20 @@ mirror.sync(workspace, Tracking())
     (run,) = runs_of(story)
     assert run.info.status == "FINISHED"
     assert len(client_of(story).get_metric_history(run.info.run_id, PEAK)) == 1
+
+
+def test_a_write_that_a_kill_left_half_done_hides_no_evidence(story):
+    mirrored(story.seal().run())
+    code = """
+import sqlite3
+store = sqlite3.connect(workspace.store)
+store.execute("PRAGMA cache_size = 1")
+store.execute("UPDATE tags SET value = zeroblob(100000)")
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+    python(story, code).wait()
+    assert story.workspace.store.with_suffix(".db-journal").exists()
+    assert len(evidence.footprints(story.workspace, LOCAL)) == 1
 
 
 def test_two_studies_create_one_store_together(tmp_path):

@@ -27,9 +27,11 @@ def page():
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-quic"]
         browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-        page = browser.new_page(viewport={"width": 1500, "height": 900})
+        page = browser.new_page(viewport={"width": 1800, "height": 900})
         page.set_default_timeout(PATIENCE)
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
+        # MLflow's assistant would have the server look for language models on this machine.
+        page.route("**/assistant/**", lambda route: route.abort())
         yield page
         browser.close()
 
@@ -55,7 +57,7 @@ def test_the_printed_address_leads_to_runs_verdicts_and_the_report(page, address
     page.goto(address)
     deciding, replication = (page.get_by_role("link", name=f"attempt {n}") for n in (1, 2))
     expect(replication).to_be_visible()
-    late = page.locator('[role=gridcell][col-id$="verdict.late"]')
+    late = page.locator('[role=gridcell][col-id*="verdict.late"]')
     expect(late).to_have_text(["not_supported", "supported"])
     page.screenshot(path=tmp_path / "runs.png")
 
@@ -70,7 +72,7 @@ def test_the_printed_address_leads_to_runs_verdicts_and_the_report(page, address
         "Inconclusive"
     )
     page.screenshot(path=tmp_path / "run.png")
-    expect(page.locator("td", has_text="<b>a</b>").first).to_have_text(f"early{MARKUP}")
+    expect(page.locator("td", has_text="<b>a</b>").first).to_contain_text(MARKUP)
 
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text("report.html").click()
