@@ -1,6 +1,5 @@
 """The lens J̄, and the file in which other tools exchange it."""
 
-import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,7 +49,9 @@ class Lens:
         """Reads the shared format, whose layers count from 0. It runs no code from the file."""
         try:
             saved = torch.load(path, map_location="cpu", weights_only=True)
-        except (OSError, EOFError, LookupError, RuntimeError, ValueError, pickle.UnpicklingError):
+        except (OSError, MemoryError):
+            raise
+        except Exception:  # Damaged bytes can make the unpickler raise almost anything.
             raise BadInput(f"{path} cannot be read as a file of plain tensors.") from None
         if not _is_lens(saved):
             raise BadInput(

@@ -45,5 +45,5 @@ def final_gain(model: Model) -> Tensor:
     signs = torch.ones(model.width, dtype=model.dtype, device=model.unembedding.device)
     signs[::2] = -1
     # Centred, and large enough that the norm's ε is nothing. The difference removes a bias.
-    up, down = model.normed(64 * torch.stack([signs, -signs])).float()
+    up, down = model.normed(64 * torch.stack([signs, -signs])).float().unbind()
     return (up - down) / 2 * signs.to(up)

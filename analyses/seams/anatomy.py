@@ -47,7 +47,7 @@ def distance_only(cka: Matrix) -> Matrix:
     """The null that has no seams: each entry becomes the mean of its diagonal."""
     layers = np.arange(len(cka))
     means = np.array([cka.diagonal(distance).mean() for distance in layers])
-    return means[np.abs(layers - layers[:, None])]
+    return np.asarray(means[np.abs(layers - layers[:, None])])
 
 
 def steps(cka: Matrix) -> Matrix:

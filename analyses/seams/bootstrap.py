@@ -28,16 +28,20 @@ def replicate_ckas(
 ) -> Matrix:
     """[replicates, L, L], on the device of R, where `counts` is [replicates, documents]."""
     weights = torch.tensor(np.asarray(counts), dtype=torch.float32, device=root.device)
-    if weights.ndim != 2 or weights.shape[1] != len(documents) or not weights.sum(1).all():
+    if weights.shape[1:] != (len(documents),) or weights.min() < 0 or not weights.sum(1).all():
         raise BadInput("`counts` needs a column a document, and some document in every row.")
     weights /= weights.sum(1, keepdim=True)
     at_once, room = _allot(documents, root, memory or default_budget(root.device))
+    layers = documents[0].shape[0]
+    # Made first: small results left among the passes' buffers would fragment the heap.
+    ckas = root.new_empty(len(weights), layers, layers, dtype=torch.float64)
 
-    def in_passes(replicates: int) -> Tensor:
-        passes = weights.tensor_split(math.ceil(len(weights) / replicates))
-        return torch.cat([_one_pass(documents, part, root, at_once) for part in passes])
+    def in_passes(replicates: int) -> None:
+        for rows in torch.arange(len(weights)).tensor_split(math.ceil(len(weights) / replicates)):
+            ckas[rows] = _one_pass(documents, weights[rows], root, at_once)
 
-    return finite(shrinking(in_passes, min(room, len(weights))))
+    shrinking(in_passes, min(room, len(weights)))
+    return finite(ckas)
 
 
 def _allot(documents: Sequence[Jacobians], root: Tensor, memory: int) -> tuple[int, int]:
@@ -47,8 +51,8 @@ def _allot(documents: Sequence[Jacobians], root: Tensor, memory: int) -> tuple[i
     at_once = max(1, min(len(documents), DOCUMENTS_AT_ONCE, memory // 16 // matrix))
     # Besides the documents: R, a few temporaries, and two slices of `cosines` in float64.
     fixed = (at_once + 4) * matrix + kernels // 2
-    # A replicate also has its mean, and the term that is being added to it.
-    return at_once, max(1, (memory - fixed) // (kernels + 2 * matrix))
+    # A replicate has its kernels, and the mean of the layer in hand.
+    return at_once, max(1, (memory - fixed) // (kernels + matrix))
 
 
 def _one_pass(
@@ -67,11 +71,9 @@ def _one_pass(
             for slot, document in zip(held, run, strict=False):
                 jacobian = torch.as_tensor(document[layer]).to(root)
                 slot.copy_(matmul(root, jacobian) if whiten_first else jacobian)
-            _add_weighted(means, weights[:, start : start + at_once], held[: len(run)])
+            means.flatten(1).addmm_(
+                weights[:, start : start + at_once], held[: len(run)].flatten(1)
+            )
         for row, mean in zip(packed[:, layer], means, strict=True):
             kernels.fill(row, mean if whiten_first else matmul(root, mean))
     return torch.stack([cosines(replicate) for replicate in packed])
-
-
-def _add_weighted(means: Tensor, weights: Tensor, jacobians: Tensor) -> None:
-    means.flatten(1).add_(matmul(weights, jacobians.flatten(1)))

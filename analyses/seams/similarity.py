@@ -41,7 +41,8 @@ class Kernels:
     """K_λ is symmetric, so only strips that cover its lower triangle are computed and kept."""
 
     def __init__(self, width: int, device: torch.device) -> None:
-        height = 96 * math.ceil(width / 768)
+        # Lower strips waste less above the diagonal, but multiply more slowly.
+        height = 96 * math.ceil(width / 1536)
         self._strips = [(top, min(top + height, width)) for top in range(0, width, height)]
         self._sizes = [(bottom - top) * bottom for top, bottom in self._strips]
         # An entry left of a strip's square also stands for its mirror image.
@@ -62,7 +63,8 @@ class Kernels:
 def cosines(vectors: Tensor) -> Tensor:
     """Between the rows. In float64, since a step 1 − CKA can be below float32's resolution."""
     products = vectors.new_zeros(len(vectors), len(vectors), dtype=torch.float64)
-    for columns in vectors.chunk(8, dim=1):
+    # A CPU is twice as fast on slices that stay in its cache.
+    for columns in vectors.split(4096, dim=1) if vectors.is_cpu else vectors.chunk(8, dim=1):
         precise = columns.double()
         products.addmm_(precise, precise.T)
     norms = products.diagonal().sqrt()

@@ -19,7 +19,7 @@ def m_out_of_n(units: int, exponent: float = 0.8) -> int:
 
 def nearest_cuts(cuts: Cuts, seam: int) -> Cuts:
     """Each replicate's cut that is nearest to a seam; the earlier of two that are as near."""
-    return cuts[np.arange(len(cuts)), np.abs(cuts - seam).argmin(axis=1)]
+    return np.take_along_axis(cuts, np.abs(cuts - seam).argmin(1, keepdims=True), 1).ravel()
 
 
 def seam_frequency(cuts: Cuts, layers: int) -> Matrix:

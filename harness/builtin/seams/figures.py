@@ -74,7 +74,10 @@ def _onsets(subject: Subject) -> Drawing:
     for index, (scheme, label) in enumerate(SCHEMES.items(), 1):
         if f"onset_{scheme}_frequency" in subject.curves:
             shares = subject.curve(f"onset_{scheme}_frequency")
-            marks = style.series(index, markers=True) | {"linestyle": "none", "zorder": 3}
+            marks: dict[str, Any] = style.series(index, markers=True) | {
+                "linestyle": "none",
+                "zorder": 3,
+            }
             axes.plot(subject.layers[shares > 0], shares[shares > 0], label=label, **marks)
     axes.set(ylabel="Share of replicates", ylim=(0, 1.25 * axes.get_ylim()[1]))
     _mark_onset(axes, subject)
@@ -96,8 +99,7 @@ def _landscape(subject: Subject) -> Drawing:
 def _mark_onset(axes: Axes, subject: Subject) -> None:
     measures = subject.measures
     style.layer_axis(axes, len(subject.layers), "Onset")
-    null = {"color": style.MUTED, "linestyle": ":", "label": "Onset of the distance-only null"}
-    axes.axvline(measures["null_onset"], **null)
+    axes.axvline(measures["null_onset"], color=style.MUTED, ls=":", label="Onset of the null")
     style.draw_windows(axes, subject.windows.get("onset", {}), pad=0.5)
     layers = measures["onset"] / measures["onset_depth"]
     depths = subject.windows.get("onset_depth", {})
@@ -141,7 +143,7 @@ def _matrix(subject: Subject) -> Drawing:
     figure, [axes] = style.new_figure(height=4.6)
     edge = len(subject.layers) + 0.5
     image = axes.imshow(subject.details["cka"], extent=(0.5, edge, 0.5, edge), origin="lower")
-    figure.colorbar(image, ax=axes, label="CKA")
+    figure.colorbar(image, cax=axes.inset_axes((1.04, 0, 0.04, 1)), label="CKA")
     style.layer_axis(axes, len(subject.layers))
     axes.set(ylabel="Layer", yticks=[tick for tick in axes.get_xticks() if 1 <= tick < edge])
     finest = subject.measures[f"k{subject.finest}.cuts"]
@@ -167,6 +169,6 @@ def _sharpness(subject: Subject) -> Drawing:
         axes.fill_between(subject.layers, *band, color=style.SKY, alpha=0.4, label="95% interval")
     axes.plot(cuts, sharpness[cuts - 1], "D", color=style.INK, label="Sealed cuts")
     axes.axhline(subject.details["sharp"], color=style.VERMILION, ls="--", label="Sharp from here")
-    axes.set(ylabel="Step over the steps around it", ylim=(0, None))
+    axes.set(ylabel="Sharpness", ylim=(0, None))
     style.layer_axis(axes, len(subject.layers))
     return subject.drawing("sharpness", "how abruptly CKA changes at each layer.", figure)
