@@ -29,6 +29,8 @@ predictions:
     supported_if: seams.gemma4.L15.contained and seams.gemma4.L15.sharp
     partly_if: seams.gemma4.L15.contained
 
+  # Random weights also have a sharp seam here: block 23 makes the keys and values that later
+  # blocks share. Support for it does not show that the seam was learned.
   P_L23:
     claim: There is a seam at L23, where the workspace ends.
     conclusive_if:

@@ -1,0 +1,108 @@
+"""Closed-form CKA and its streamed bootstrap, against the textbook formula."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.profiler import ProfilerActivity, profile
+
+from analyses import seams
+from analyses.errors import BadInput, NonFinite
+from analyses.seams import bootstrap
+
+
+def normal(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def textbook(jacobians, unembedding):
+    centred = unembedding.double() - unembedding.double().mean(0)
+    features = [centred @ jacobian.double() for jacobian in jacobians]
+    hsic = np.array([[float((a.T @ b).square().sum()) for b in features] for a in features])
+    return hsic / np.sqrt(np.outer(hsic.diagonal(), hsic.diagonal()))
+
+
+class OnDisk:
+    def __init__(self, jacobians):
+        self.array, self.shape, self.reads = jacobians.numpy(), jacobians.shape, 0
+
+    def __getitem__(self, layer):
+        self.reads += 1
+        return self.array[layer]
+
+
+@settings(max_examples=20)
+@given(width=st.sampled_from([3, 32, 97, 200]), tokens=st.sampled_from([5, 300, 5000]))
+def test_closed_form_equals_the_textbook_even_where_g_is_singular(width, tokens):
+    jacobians, unembedding = normal(3, width, width).cumsum(0), normal(tokens, width, seed=1) + 4
+    found = seams.cka(jacobians, seams.vocabulary_root(unembedding))
+    np.testing.assert_allclose(found, textbook(jacobians, unembedding), atol=2e-6)
+
+
+def test_explicit_cka_equals_the_textbook():
+    jacobians, rows = normal(4, 8, 8), normal(20, 8, seed=1) + 4
+    np.testing.assert_allclose(seams.explicit_cka(jacobians, rows), textbook(jacobians, rows))
+
+
+def test_only_the_given_tokens_count_and_the_gain_is_folded_in():
+    jacobians, unembedding, gain = normal(3, 8, 8), normal(40, 8, seed=1), normal(8, seed=2)
+    found = seams.cka(jacobians, seams.vocabulary_root(unembedding, range(5, 30), gain))
+    np.testing.assert_allclose(found, textbook(jacobians, unembedding[5:30] * gain), atol=1e-6)
+
+
+def test_steps_far_below_float32_resolution_are_measured():
+    jacobians, unembedding = normal(64, 64) + 1e-4 * normal(2, 64, 64, seed=1), normal(99, 64)
+    step = 1 - seams.cka(jacobians, seams.vocabulary_root(unembedding))[0, 1]
+    assert step < 1e-7
+    assert step == pytest.approx(1 - textbook(jacobians, unembedding)[0, 1], rel=0.01)
+
+
+@pytest.mark.parametrize("memory", [1, 150_000, 10**9])
+def test_replicates_are_the_cka_of_resampled_means_at_any_budget(memory):
+    documents, unembedding = normal(4, 16, 16) + normal(70, 4, 16, 16, seed=1), normal(50, 16)
+    draws = np.random.default_rng(0).integers(70, size=(75, 70))
+    counts = [np.bincount(row, minlength=70) for row in draws]
+    found = seams.replicate_ckas(documents, counts, seams.vocabulary_root(unembedding), memory)
+    expected = [textbook(documents[row].mean(0), unembedding) for row in draws]
+    np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+def peak_bytes(work):
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiled:
+        work()
+    events = [e for e in profiled.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()
+
+
+@pytest.mark.parametrize(("count", "replicates"), [(6, 20), (60, 20), (6, 200)])
+def test_memory_obeys_the_budget_and_passes_are_few(count, replicates):
+    documents = [OnDisk(one) for one in normal(count, 3, 128, 128)]
+    root, memory = seams.vocabulary_root(normal(300, 128)), 4_000_000
+    counts = np.ones((replicates, count))
+    assert peak_bytes(lambda: seams.replicate_ckas(documents, counts, root, memory)) <= memory
+    # 4 MB hold the kernels and a mean of 17 replicates, with nothing else beside them.
+    assert max(document.reads for document in documents) / 3 <= -(-replicates // 14)
+
+
+def test_a_pass_shrinks_when_memory_runs_out(monkeypatch):
+    documents, root = normal(5, 3, 8, 8), seams.vocabulary_root(normal(20, 8))
+    counts = np.random.default_rng(0).integers(1, 4, (9, 5))
+    expected, one_pass = seams.replicate_ckas(documents, counts, root), bootstrap._one_pass
+
+    def cramped(documents, weights, *rest):
+        if len(weights) > 2:
+            raise torch.OutOfMemoryError
+        return one_pass(documents, weights, *rest)
+
+    monkeypatch.setattr(bootstrap, "_one_pass", cramped)
+    np.testing.assert_allclose(seams.replicate_ckas(documents, counts, root), expected, atol=1e-6)
+
+
+def test_bad_input():
+    root = seams.vocabulary_root(normal(20, 8))
+    with pytest.raises(NonFinite, match="zero"):
+        seams.cka(torch.zeros(2, 8, 8), root)
+    for counts in ([[1, 1, 1]], [[0, 0]], [[2, -1]]):
+        with pytest.raises(BadInput, match="counts"):
+            seams.replicate_ckas(normal(2, 3, 8, 8), counts, root)

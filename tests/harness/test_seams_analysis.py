@@ -1,0 +1,250 @@
+"""The `jlens` and `seams` analyses on transformers whose anatomy is known."""
+
+import csv
+import io
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+import torch
+
+from analyses import jlens, seams
+from analyses.checkpoint import describe
+from harness.analysis import Scope, Shown
+from harness.builtin.jlens import JLens
+from harness.builtin.seams import Seams, compute
+from harness.data.samples import Corpus, Document
+from harness.runner import _results
+from harness.study import CorpusSpec
+from prereg.errors import InputError
+from prereg.plan import SealedModel
+from tests.support.context import context_in, local_weights
+from tests.support.models import save_tiny, tiny_model
+
+LENS = JLens(skip_first=2)
+
+
+def save_llama(folder, strengths, *, alike=False):
+    """A strong block λ sets J_{λ−1} apart from J_λ, which is a seam at λ."""
+    model = tiny_model("llama", len(strengths), width=16)
+    first = {name: weight.clone() for name, weight in model.blocks[0].state_dict().items()}
+    with torch.no_grad():
+        # The norms divide by the stream's size, which a large embedding keeps steady.
+        model.embedding.mul_(10 / model.embedding.std())
+        for block, strength in zip(model.blocks, strengths, strict=True):
+            if alike:
+                block.load_state_dict(first)
+            block.self_attn.o_proj.weight.mul_(strength)
+            block.mlp.down_proj.weight.mul_(strength)
+    model.network.save_pretrained(folder)
+    model.tokenizer.save_pretrained(folder)
+    return folder
+
+
+def scope_of(folder, analysis, lens=LENS, **corpus):
+    sealed = SealedModel(name=None, dtype="float32", resolved=asdict(describe(folder)))
+    spec = CorpusSpec(
+        **{"path": "", "tokens": 12, "fit": 8, "eval": 2, "unit": "document"} | corpus
+    )
+    return Scope({"m": sealed}, {}, spec, {"jlens": lens, "seams": analysis}, seed=42)
+
+
+class Run:
+    def __init__(self, root, folder, analysis, lens=LENS, articles=8, memory=None, **corpus):
+        self.scope = scope = scope_of(folder, analysis, lens, **corpus)
+        ids = np.random.default_rng(0).integers(4, 260, (20, 12)).tolist()
+        self.documents = [Document(one, str(n % articles)) for n, one in enumerate(ids)]
+        drawn = Corpus(self.documents[: scope.corpus.fit], self.documents[20 - scope.corpus.eval :])
+        fields = {"documents": {"m": drawn}, "weights": {"m": local_weights(folder)}}
+        self.raw = {}
+        with context_in(root, memory, **vars(scope), **fields, results=self.raw) as (
+            context,
+            engine,
+        ):
+            for key, one in scope.analyses.items():
+                self.raw[key] = one.run(context)
+        declared = {
+            f"{key}.{measure.name}": measure
+            for key, one in scope.analyses.items()
+            for measure in one.measures(scope)
+        }
+        # As in a real run, this refuses measures that are undeclared, missing or out of range.
+        self.results, self.computed = _results(self.raw, declared), engine.computed
+
+    def __getitem__(self, name):
+        return self.results.measures[f"seams.m.{name}"]
+
+    def failed(self):
+        return [control.name for control in self.results.controls if not control.passed]
+
+    def drawings(self, key):
+        measures = {k.removeprefix(f"{key}."): v for k, v in self.results.measures.items()}
+        shown = Shown(measures, self.results.findings[key], {"m.onset": {"P": (4, 5)}})
+        return {one.name: one for one in self.scope.analyses[key].figures(self.scope, shown)}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("seams")
+
+
+@pytest.fixture(scope="module")
+def folder(root):
+    return save_llama(root / "planted", [12 if n in (5, 11) else 0.5 for n in range(1, 17)])
+
+
+@pytest.fixture(scope="module")
+def planted(root, folder):
+    return Run(root, folder, Seams(bootstrap=40, predicted=[5, 8], predicted_blocks=3))
+
+
+def test_planted_seams_are_recovered_localized_and_sharp(planted):
+    assert planted["cuts"] == [5, 11]
+    assert planted["onset_depth"] == 5 / 16
+    for name in ("onset", "exit", "onset_m_out_of_n", "onset_by_article"):
+        assert planted[f"{name}_width"] == 0
+    assert planted["onset_sharp"] and planted["exit_sharp"]
+    assert planted["onset_full_vocabulary"] == planted["onset_float16"] == 5
+    assert planted["explained"] > 0.9 > planted["null_explained"]
+    assert len(planted.results.controls) == 4
+    assert not planted.failed()
+
+
+def test_the_per_seam_rule_tells_a_seam_from_a_layer_between_seams(planted):
+    names = ("contained", "sharp", "k3_share", "cut")
+    assert [planted[f"L5.{name}"] for name in names] == [True, True, 1, 5]
+    assert [planted[f"L8.{name}"] for name in names] == [False, False, 0, 5]
+
+
+@pytest.mark.parametrize(
+    "strengths", [np.ones(12), np.geomspace(0.2, 3, 12)], ids=["even", "uneven"]
+)
+def test_a_model_that_drifts_smoothly_is_not_sharp(strengths, tmp_path):
+    folder = save_llama(tmp_path / "model", strengths, alike=True)
+    run = Run(tmp_path, folder, Seams(bootstrap=20), fit=5, eval=0)
+    curves = run.results.findings["seams"].curves
+    assert min(curves["m.step"][1:]) > 1e-6
+    assert run["onset_sharp"] is run["exit_sharp"] is False
+    assert max(curves["m.sharpness_high"][2:-1]) < 2
+
+
+def test_a_random_gemma4_has_a_sharp_seam_where_its_shared_keys_are_made():
+    """Block 23 of 42 makes the keys and values of 15 later blocks. No training is needed."""
+
+    def sharp_cuts(**changes):
+        model = tiny_model("gemma4", 42, **changes)
+        stack = jlens.document_jacobians(model, list(range(4, 28)), skip_first=4)
+        cka = seams.cka(stack, seams.vocabulary_root(model.unembedding))
+        return {cut for cut in seams.segment(cka).cuts if seams.sharpness(cka)[cut - 1] > 4}
+
+    assert sharp_cuts() == {23}
+    assert sharp_cuts(num_kv_shared_layers=24) == {17}
+    assert not sharp_cuts(num_kv_shared_layers=0)
+
+
+def test_the_lens_and_each_replicate_equal_a_direct_computation(planted):
+    fit, counts = planted.raw["jlens"].shared["m"], compute.generator(42, "seams", "sealed")
+    documents = torch.stack([torch.from_numpy(one["jacobians"]) for one in fit.documents])
+    saved = jlens.Lens.load(planted.raw["jlens"].artifacts["m/lens.pt"])
+    torch.testing.assert_close(saved.stack(16), documents.mean(0))
+    assert len(planted.results.findings["jlens"].checksums) == 8 + 1
+    rows = csv.DictReader(io.StringIO(planted.raw["seams"].artifacts["m/draws.csv"].read_text()))
+    for row, count in zip(rows, compute.bootstrap_counts(range(8), 40, counts), strict=True):
+        mean = documents.repeat_interleave(torch.tensor(count), dim=0).mean(0)
+        cuts = seams.segment(
+            seams.cka(mean, torch.from_numpy(fit.vocabulary["root"])), [3] * 4
+        ).cuts
+        assert tuple(int(row[f"k4_cut{n}"]) for n in (1, 2, 3)) == cuts
+
+
+def test_each_scheme_draws_its_own_units(planted):
+    documents = [Document([], str(n // 2)) for n in range(20)]
+    context = type("Context", (), vars(planted.scope) | {"documents": {"m": Corpus(documents, [])}})
+    counts = compute._counts(Seams(bootstrap=20), context, "m")
+    assert {name: set(rows.sum(1)) for name, rows in counts.items()} == {
+        "sealed": {20},
+        "m_out_of_n": {10},
+        "by_article": {20},
+    }
+    together = {name: (rows[:, ::2] == rows[:, 1::2]).all() for name, rows in counts.items()}
+    assert together == {"sealed": False, "m_out_of_n": False, "by_article": True}
+
+
+def test_a_second_run_computes_nothing_and_other_blocks_need_no_new_pass(planted, root, folder):
+    again = Run(root, folder, planted.scope.analyses["seams"])
+    assert (again.computed, again.results) == (0, planted.results)
+    assert Run(root, folder, Seams(bootstrap=40, min_size=[2, 2])).computed == 1
+
+
+def test_intervals_need_five_units(planted, root, folder):
+    few = Run(root, folder, Seams(bootstrap=20), articles=4)
+    assert (few["onset_width"], few["onset_by_article_width"]) == (0, None)
+    sealed = Run(root, folder, Seams(bootstrap=20), articles=4, unit="article")
+    assert (sealed["onset"], sealed["onset_width"], sealed["onset_sharp"]) == (5, None, None)
+    assert "m-onset" not in sealed.drawings("seams")
+    assert Run(root, folder, Seams(bootstrap=20), unit="article")["onset_by_article_width"] == 0
+
+
+def test_the_figures_show_windows_and_intervals(planted):
+    drawings = planted.drawings("seams")
+    names = ["onset", "landscape", "cuts", "anatomy", "cka", "diagnostics", "sharpness"]
+    assert list(drawings) == [f"m-{name}" for name in names]
+    for name in ("m-onset", "m-landscape"):
+        labels = {text.get_text() for text in drawings[name].figure.legends[0].texts}
+        assert {"Predicted by P", "Estimate and 95% stability interval"} <= labels
+    assert not planted.drawings("jlens")
+    alone = replace(planted.scope, analyses={"jlens": LENS})
+    [drawing] = LENS.figures(alone, Shown({}, planted.results.findings["jlens"], {}))
+    assert len(drawing.figure.axes) == 4
+
+
+@pytest.mark.parametrize(("target", "min_size"), [("last", [2, 2, 2]), ("penultimate", [1, 2, 1])])
+def test_a_shallow_model_leaves_out_what_does_not_fit(target, min_size, tmp_path):
+    folder = save_tiny("gpt_neox", tmp_path / "model", layers=6, width=16)
+    lens = JLens(skip_first=2, target=target, fold_gain=True)
+    run = Run(tmp_path, folder, Seams(bootstrap=20, min_size=min_size), lens, fit=5)
+    assert run["onset_depth"] == run["onset"] / 6
+    assert len(run.results.findings["seams"].curves["m.step"]) == 6 - (target != "last")
+    assert not [name for name in run.results.measures if ".k4." in name]
+    assert not run.failed()
+    assert len(run.drawings("seams")) == 7
+
+
+def test_controls_fail_when_the_arithmetic_is_wrong(tmp_path, monkeypatch):
+    exact, root = jlens.document_jacobians, seams.vocabulary_root
+    monkeypatch.setattr(jlens, "document_jacobians", lambda *a, **k: exact(*a, **k).mT)
+    monkeypatch.setattr(seams, "vocabulary_root", lambda *a: root(*a).T)
+    folder = save_tiny("llama", tmp_path / "model", width=16)
+    run = Run(tmp_path, folder, Seams(min_size=[2, 2]), fit=1, eval=0)
+    assert run.failed() == ["Jacobian rows equal autograd's", "closed-form CKA equals explicit"]
+
+
+def test_ranges_are_tight(tmp_path):
+    scope = scope_of(save_tiny("gpt2", tmp_path, layers=12, width=16), Seams())
+    ranges = {one.name: (one.low, one.high) for one in Seams().measures(scope)}
+    assert ranges["m.onset"] == (4, 5)
+    assert ranges["m.onset_width"] == (0, 1)
+    assert ranges["m.onset_depth"] == (4 / 12, 5 / 12)
+    assert ranges["m.exit"] == (9, 10)
+
+
+@pytest.mark.parametrize(
+    ("analysis", "message"),
+    [
+        (Seams(min_size=[6, 6, 6]), r"min_size: \[6, 6, 6\] does not fit"),
+        (Seams(predicted=[40]), "predicted: 40 is not in"),
+        (Seams(predicted=[9], predicted_blocks=6), "6 blocks of 3 do not fit"),
+        (Seams(published={"m": {"path": "x"}}), "already the key of a model"),
+        (JLens(), "needs at least 18"),
+        (JLens(published={"n": {"path": "x"}}), "n is not one of its models"),
+    ],
+)
+def test_parameters_that_do_not_fit_are_refused(analysis, message, folder):
+    with pytest.raises(InputError, match=message):
+        list(analysis.measures(scope_of(folder, Seams())))
+
+
+def test_the_disk_estimate_covers_what_is_stored(planted):
+    fit = planted.raw["jlens"].shared["m"]
+    stored = sum(one.path.stat().st_size for one in (*fit.documents, fit.lens))
+    assert stored < LENS.cost(planted.scope, "m", 0).disk < 1.5 * stored
