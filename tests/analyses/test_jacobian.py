@@ -97,6 +97,13 @@ def test_a_callers_hook_is_part_of_the_model():
     assert layer_errors(found, estimate(brute_force(model, IDS), 2)).max() < 1e-5
 
 
+def test_a_hook_that_works_in_place_stays_on_the_fast_route():
+    model = tiny_model("llama", width=16)
+    model.blocks[2].mlp.down_proj.register_forward_hook(lambda *call: call[2].mul_(3).add_(1))
+    found = document_jacobians(model, IDS, 2, method="fast")
+    assert layer_errors(found, estimate(brute_force(model, IDS), 2)).max() < 1e-5
+
+
 @settings(max_examples=12)
 @given(
     skip_first=st.integers(0, len(IDS) - 2),

@@ -6,6 +6,7 @@ import torch
 from analyses.errors import BadInput
 from analyses.jlens.jacobian import causality_leak, document_jacobians, row_error, steps
 from analyses.jlens.jacobian.autograd import forward
+from analyses.model import load_model
 from tests.support.jacobians import brute_force, estimate, layer_errors, token_ids
 from tests.support.models import FAMILIES, tiny_model
 
@@ -86,11 +87,25 @@ def test_in_half_precision_a_disagreement_is_not_settled_in_autograds_favour():
         document_jacobians(model, IDS, 2)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_pythia_passes_in_float32_and_is_refused_in_bfloat16():
+    """Its attention scores reach 1e5, so rounding shows as in no random model."""
+    model = load_model("EleutherAI/pythia-70m")
+    (ids,) = model.encoder.encode(["The river rose by three feet in the night, and then it fell."])
+    found = document_jacobians(model, ids, 8, method="fast")
+    error, tolerance = row_error(model, ids, found, 8, seed=1)
+    assert error < tolerance / 2
+    with pytest.raises(BadInput, match="Use float32"):
+        document_jacobians(load_model("EleutherAI/pythia-70m", "bfloat16"), ids, 8)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_no_gradient_reaches_a_later_position(family, dtype):
-    model = tiny_model(family, width=16)
+def test_both_controls_pass_in_every_family_and_dtype(family, dtype):
+    model = tiny_model(family, layers=3, width=16)
     model.network.to(dtype)
+    found = document_jacobians(model, IDS, 2, method="fast")
+    error, tolerance = row_error(model, IDS, found, 2, seed=1)
+    assert error < tolerance / 4
     assert causality_leak(model, IDS) == 0
 
 

@@ -24,7 +24,7 @@ def test_the_fast_route_keeps_its_budget(family):
     model, ids, budget = tiny_model(family, width=96), token_ids(24), 3 * 2**20
     document = prepare(model, ids, 2, None)
     floor = peak_bytes(lambda: record(model, document)) + 4 * model.layers * model.width**2
-    assert peak_bytes(lambda: sweep.fast_jacobians(model, document, 2**30)) > floor + 2 * budget
+    assert peak_bytes(lambda: sweep.fast_jacobians(model, document, 2**30)) > floor + budget
     assert peak_bytes(lambda: sweep.fast_jacobians(model, document, budget)) < floor + budget
 
 

@@ -15,10 +15,9 @@ from analyses.jlens.jacobian.steps import FeedForward, Step
 from analyses.memory import default_budget
 from analyses.model import Model
 
-_BEST_SPAN_BYTES = {"cpu": 10 * 2**20}
-"""Larger tensors leave a CPU's cache, and the allocator maps fresh pages for each of them."""
-_BEST_POSITIONS = 32
-"""A span attends to all keys up to its end, so a longer one wastes work on the masked half."""
+_BEST_POSITIONS = {"cpu": 8, "cuda": 32}
+"""Each span reads and writes what all earlier keys have collected, so short spans cost bandwidth.
+Long ones work on the masked half of attention, and on a CPU they outgrow the cache."""
 _BEST_BATCH = {"cpu": 8, "cuda": 64}
 
 
@@ -72,8 +71,7 @@ def tiling(blocks: list[list[Step]], document: Document, memory: int) -> Tiling:
     memory = max(memory, 2 * peak(1, 1))  # Fewer rows would cost much time and save little.
     shares = (-(-width // sweeps) for sweeps in range(1, width + 1))
     rows = next((rows for rows in shares if peak(rows, 1) <= memory), 1)
-    best = _BEST_SPAN_BYTES.get(stream.device.type, memory) // (rows * width * stream.itemsize)
-    lengths = range(min(best, _BEST_POSITIONS), 0, -1)
+    lengths = range(_BEST_POSITIONS.get(stream.device.type, 8), 0, -1)
     positions = next((length for length in lengths if peak(rows, length) <= memory), 1)
     return Tiling(rows, positions)
 

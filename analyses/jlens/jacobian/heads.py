@@ -47,7 +47,7 @@ class Heads:
 
     @cached_property
     def _weight(self) -> Tensor:
-        return self.projection.weight.unflatten(0, (-1, self.size))[self.slots].flatten(0, 1)
+        return torch.unflatten(self.projection.weight, 0, (-1, self.size))[self.slots].flatten(0, 1)
 
     def to_slots(self, cotangents: Tensor, span: slice) -> Tensor:
         """Cotangents [heads, positions, rows, size] of the heads, as those of their slots."""

@@ -38,6 +38,8 @@ def record(model: Model, document: Document) -> list[list[Step]]:
                 stack.enter_context(module.register_forward_hook(tape.norm, prepend=True))
         stack.enter_context(_watching_attention(tape, modules))
         forward(model, document.ids, document.target, tape.end_block)
+    if not tape.heads:
+        raise Unsupported("it does not use transformers' attention interface")
     return tape.blocks[:-1]
 
 
@@ -102,7 +104,9 @@ class _Tape:
         if mask is not None and not (isinstance(mask, Tensor) and mask.ndim == 4):
             raise Unsupported("its attention mask is not a matrix")
         scores = Scores(
-            *(x.detach()[0] for x in (query, key, value)),
+            query.detach()[0],
+            key.detach()[0],
+            value.detach()[0],
             mask=None if mask is None else mask[0],
             scaling=options.get("scaling") or query.shape[-1] ** -0.5,
             softcap=options.get("softcap"),
@@ -142,7 +146,7 @@ class _Tape:
     def _add(self, step: Step) -> Tensor:
         self.steps[vertex(step.output)] = step
         self.blocks[-1].append(step)
-        return step.output
+        return step.output.clone()  # What follows may work in place.
 
 
 def _cut(output: Tensor) -> Tensor:
