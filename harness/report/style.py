@@ -31,7 +31,7 @@ SEQUENTIAL = "cividis"
 WIDTH = 8.0
 """Of every figure, in inches: the report's column."""
 
-_DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)))
+_DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (10, 2)), (0, (2, 3)))
 _MARKERS = "os^Dv<>"
 _HATCHES = ("///", "\\\\\\", "...", "xxx")
 _WINDOW_COLOURS = (ORANGE, GREEN, PURPLE, SKY)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from harness.tracking.tags import VERDICT
 
-_NAME, _MOST_COLUMNS = "verdicts", 24
+_NAME, _MOST_COLUMNS = "verdicts", 16
 TAG = f"mlflow.sharedViewState.{_NAME}"
 
 
@@ -13,7 +13,8 @@ def state(run_tags: Iterable[str]) -> str:
     """As the value of `TAG`. The widths are in pixels."""
     verdicts = sorted(name for name in run_tags if name.startswith(VERDICT))[:_MOST_COLUMNS]
     widths = {f"tags.`{name}`": max(150, 8 * len(name) + 30) for name in verdicts}
-    return json.dumps({"selectedColumns": list(widths), "columnWidths": widths})
+    columns = list(widths)
+    return json.dumps({"selectedColumns": columns, "columnOrder": columns, "columnWidths": widths})
 
 
 def page(experiment_id: str) -> str:

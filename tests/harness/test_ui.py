@@ -68,6 +68,7 @@ def test_the_printed_address_leads_to_runs_verdicts_and_the_report(page, address
     expect(late).to_have_text(["supported"])
 
     deciding.click()
+    page.get_by_text("Show more").click()
     expect(page.get_by_role("cell", name="peak not localized").first).to_contain_text(
         "Inconclusive"
     )
