@@ -48,7 +48,8 @@ class Call:
         if overrides is None:
             seals = self.record.standing().seals
             overrides = self.overrides_under(seals[-1] if seals else None)
-        return load_study(self.workspace, self.name, overrides)
+        remembered = set(overrides) - set(self.overrides)
+        return load_study(self.workspace, self.name, overrides, remembered)
 
     def about(self, name: str) -> "Call":
         """The same call, on one study."""
@@ -81,17 +82,23 @@ class Call:
         return standing.seals[-1]
 
     def refuse_changes(self, seal: Seal, changes: Sequence[Difference]) -> None:
-        if changes:
-            raise SealError(
-                f"{self.name} differs from its seal (sealed → now):\n{listing(changes)}\n"
-                f"Undo that, or seal it: python -m harness amend +exp={self.name} --reason TEXT"
-                f"{self.withheld_note(seal)}"
-            )
+        if not changes:
+            return
+        advice = f"Undo that, or seal it: python -m harness amend +exp={self.name} --reason TEXT"
+        if seal.hash != self.record.standing().seals[-1].hash:
+            advice = "Put the study back as it was at that seal, for this run."
+        raise SealError(
+            f"{self.name} differs from its seal (sealed → now):\n{listing(changes)}\n"
+            f"{advice}{self.withheld_note(seal)}"
+        )
 
     def withheld_note(self, seal: Seal) -> str:
         given = set(map(key_of, self.overrides_under(seal)))
         missing = ", ".join(key for key in seal.entry.withheld if key not in given)
-        return missing and f"\nIt was sealed with overrides that named local files. Give {missing}."
+        return (
+            missing
+            and f"\nIt was sealed with overrides that only its own machine keeps. Give {missing}."
+        )
 
     @contextmanager
     def writing(self) -> Iterator[Standing]:

@@ -10,7 +10,7 @@ from harness.tracking import evidence as mlflow_evidence
 from harness.workspace import Workspace
 from prereg import ledger, transaction
 from prereg.errors import InputError, SealError
-from prereg.exposure import Evidence, Footprint, footprints
+from prereg.exposure import REGISTRY, Evidence, Footprint, footprints
 from prereg.ledger import LEDGER, Revealed, sha256
 from prereg.plan import Plan
 from prereg.record import Record
@@ -27,10 +27,9 @@ def reveal(workspace: Workspace, record: Record, attempt: Attempt, analyses: lis
 
 
 def gather(workspace: Workspace, tracking: Tracking, warn: Callable[[str], None]) -> Evidence:
-    journal = sorted(workspace.state.glob("shown/*/*.json"))
     evidence = {
-        "workspace": [Footprint.model_validate_json(path.read_bytes()) for path in journal],
-        "registry": list(_in_registry(workspace, warn)),
+        "workspace": list(_in_journal(workspace, warn)),
+        REGISTRY: list(_in_registry(workspace, warn)),
         "git": list(_in_git(workspace)),
     }
     try:
@@ -38,6 +37,14 @@ def gather(workspace: Workspace, tracking: Tracking, warn: Callable[[str], None]
     except InputError:
         warn("MLflow could not be read, so it was not searched for earlier results.")
     return evidence
+
+
+def _in_journal(workspace: Workspace, warn: Callable[[str], None]) -> Iterator[Footprint]:
+    for path in sorted(workspace.state.glob("shown/*/*.json")):
+        try:
+            yield Footprint.model_validate_json(path.read_bytes())
+        except ValueError:
+            warn(f"{path.relative_to(workspace.root).parent} is damaged. It told of a past run.")
 
 
 def _in_registry(workspace: Workspace, warn: Callable[[str], None]) -> Iterator[Footprint]:

@@ -13,7 +13,6 @@ from prereg.diff import differences, listing
 from prereg.errors import InputError, SealError
 from prereg.judge import judge
 from prereg.measures import Value
-from prereg.plan import SOURCE
 from prereg.standing import Standing
 
 RELATIVE, ABSOLUTE = 1e-3, 1e-6
@@ -24,10 +23,7 @@ def recompute(call: Call, standing: Standing) -> None:
     seal = standing.seals[-1]
     if not (seal.attempt and (recorded := seal.attempt.results)):
         raise InputError(f"{call.name} has no results under its last seal to recompute.")
-    if (
-        any(SOURCE in one.files for one in seal.plan.analyses.values())
-        and not call.flags.trust_code
-    ):
+    if any(one.code for one in seal.plan.analyses.values()) and not call.flags.trust_code:
         raise InputError(f"{call.name} has its own code. Read it, and then give --trust-code.")
     study = call.study(call.overrides_under(seal))
     prepared = prepare_sealed(call, study, seal)

@@ -16,7 +16,6 @@ from prereg.attempt import Findings, Results
 from prereg.canonical import digest
 from prereg.errors import InputError
 from prereg.measures import Control, Measure, Value
-from prereg.plan import SOURCE
 
 ROUNDING = 1e-6
 """How far a float may stray past its declared range."""
@@ -38,7 +37,7 @@ def run_analyses(
     outline, done = prepared.outline, dict[str, Result]()
     for key, analysis in outline.analyses.items():
         sealed = prepared.plan.analyses[key]
-        if SOURCE in sealed.files:
+        if sealed.code:
             reveal([key, *sealed.needs])
         (scratch / key).mkdir(parents=True, exist_ok=True)
         context = Context(
@@ -48,7 +47,7 @@ def run_analyses(
             weights=outline.weights,
             files=prepared.files[key],
             results={need: done[need] for need in sealed.needs},
-            compute=_keyed_by_source(engine, sealed.files),
+            compute=_keyed_by_code(engine, sealed.code),
             scratch=scratch / key,
         )
         done[key] = analysis.run(context)
@@ -60,15 +59,15 @@ def run_analyses(
     return Outcome(_results(done, outline.measures), artifacts)
 
 
-def _keyed_by_source(
-    engine: Engine, files: Mapping[str, str]
+def _keyed_by_code(
+    engine: Engine, code: Mapping[str, str]
 ) -> Callable[[str, Sequence[Unit]], list[Stored]]:
     """An edit to a user's code must not be answered from the cache, whatever `version` says."""
-    if SOURCE not in files:
+    if not code:
         return engine.compute
 
     def keyed(unit: Unit) -> Unit:
-        return replace(unit, version=int(digest([unit.version, dict(files)])[:12], 16))
+        return replace(unit, version=int(digest([unit.version, dict(code)])[:12], 16))
 
     return lambda title, units: engine.compute(title, list(map(keyed, units)))
 

@@ -5,14 +5,14 @@ from functools import cache, cached_property
 from harness import environment, evidence
 from harness.call import Call
 from harness.config.overrides import remember
-from harness.planning.offline import declared_differences
+from harness.planning.offline import as_written, declared_differences
 from harness.planning.outline import outline
 from harness.planning.prepare import Prepared, prepare, rule_warnings
 from harness.study import Study
 from harness.work.executors import choose
 from prereg.diff import Difference, differences
 from prereg.errors import InputError
-from prereg.exposure import Evidence, exposures, seen_since_seal, used_items
+from prereg.exposure import Evidence, exposures, seen_since_seal, used_items, with_inherited
 from prereg.judge import exposed
 from prereg.ledger import Sealed
 from prereg.plan import Plan
@@ -24,20 +24,29 @@ class Draft:
 
     def __init__(self, call: Call, study: Study, last: Seal | None) -> None:
         self.call, self.study, self.last = call, study, last
+        self.sealed = last.plan if last else None
         choose(study.executor)
-        self.outline = outline(study, call.workspace.root, last and last.plan)
+        self.outline = outline(study, call.workspace.root, self.sealed)
         self.warnings: list[str] = []
         for warning in rule_warnings(self.outline):
             self._warn(warning)
 
     @cached_property
     def evidence(self) -> Evidence:
-        return evidence.gather(self.call.workspace, self.study.tracking, self._warn)
+        found = evidence.gather(self.call.workspace, self.study.tracking, self._warn)
+        return with_inherited(found, self.last.plan) if self.last else found
 
     @cached_property
     def prepared(self) -> Prepared:
         used = cache(lambda: used_items(self.evidence))
-        return prepare(self.outline, self.call.workspace.root, self.last and self.last.plan, used)
+        return prepare(self.outline, self.call.workspace.root, self.sealed, used)
+
+    def prepared_to_explore(self) -> Prepared:
+        """A fresh draw also keeps clear of sealed items, which a peek would spoil."""
+        workspace = self.call.workspace
+        sealed = (seal.plan for record in workspace.records() for seal in record.standing().seals)
+        used = cache(lambda: used_items(self.evidence, reserved=sealed))
+        return prepare(self.outline, workspace.root, None, used)
 
     @cached_property
     def plan(self) -> Plan:
@@ -63,7 +72,7 @@ class Draft:
 
     def seal(self, standing: Standing, overrides: list[str], reason: str | None = None) -> Seal:
         plan, call = self.plan, self.call
-        recorded, withheld = remember(call.workspace, call.name, plan.seal, overrides)
+        recorded, withheld = remember(call.workspace, call.name, plan, overrides)
         entry = Sealed(
             event="amend" if self.last else "freeze",
             seal=plan.seal,
@@ -72,6 +81,7 @@ class Draft:
             warnings=self.warnings,
             overrides=recorded,
             withheld=withheld,
+            written=as_written(self.study, plan),
             reason=reason,
             seen=seen_since_seal(standing.seal.plan, self.evidence) if standing.seal else [],
         )
@@ -85,7 +95,8 @@ class Draft:
 def prepare_sealed(call: Call, study: Study, seal: Seal) -> Prepared:
     """The study, ready to run, if it is what the seal says."""
     root = call.workspace.root
-    call.refuse_changes(seal, declared_differences(seal.plan, study, root))
+    # First what needs no download. A user's own parameters need their class to be compared fairly.
+    call.refuse_changes(seal, declared_differences(seal.plan, study, root, written=None))
     try:
         prepared = prepare(outline(study, root, seal.plan), root, seal.plan)
     except InputError as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 from prereg.errors import InputError
 from prereg.record import Record
 
+STATE = ".harness"
 STUDY_NAME = re.compile(r"\w[\w-]{0,63}")
 
 
@@ -25,7 +26,7 @@ class Workspace:
     @property
     def state(self) -> Path:
         """All that belongs to this machine: locks, the cache, artifacts. Git ignores it."""
-        folder = self.root / ".harness"
+        folder = self.root / STATE
         if not (folder / ".gitignore").exists():
             folder.mkdir(exist_ok=True)
             (folder / ".gitignore").write_text("*\n", encoding="utf-8")

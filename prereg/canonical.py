@@ -6,6 +6,8 @@ from typing import Any
 import rfc8785
 from pydantic import BaseModel, ConfigDict
 
+from prereg.errors import InputError
+
 
 class Frozen(BaseModel):
     """A typed, immutable value that refuses unknown fields and non-finite numbers."""
@@ -22,7 +24,11 @@ class Frozen(BaseModel):
 
 def canonical_json(value: Any) -> bytes:
     """RFC 8785 JSON."""
-    return rfc8785.dumps(value.model_dump(mode="json") if isinstance(value, BaseModel) else value)
+    plain = value.model_dump(mode="json") if isinstance(value, BaseModel) else value
+    try:
+        return rfc8785.dumps(plain)
+    except rfc8785.CanonicalizationError as error:
+        raise InputError(f"A value cannot be sealed: {error}.") from None
 
 
 def digest(value: Any) -> str:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from itertools import chain
 from typing import Literal, Self
 
 from prereg.canonical import Frozen
 from prereg.items import Items
 from prereg.ledger import Event, Revealed, Started
-from prereg.plan import SOURCE, Exposure, Item, Plan, SealedAnalysis
-from prereg.standing import Standing
+from prereg.plan import Exposure, Item, Plan, SealedAnalysis
 
 
 class Footprint(Frozen):
@@ -37,6 +37,7 @@ class Footprint(Frozen):
 
 Evidence = Mapping[str, Iterable[Footprint]]
 """Footprints, by where they were found."""
+REGISTRY = "registry"
 
 
 def footprints(
@@ -69,35 +70,59 @@ def exposures(plan: Plan, evidence: Evidence) -> list[Exposure]:
     return [found[key] for key in sorted(found)]
 
 
+def with_inherited(evidence: Evidence, earlier: Plan) -> Evidence:
+    """Adds the peeks that only an earlier seal still remembers, so that no amendment drops them.
+
+    Which of that plan's items they showed is lost with them, so all count.
+    """
+    present = {(footprint.study, footprint.time) for footprint in _all(evidence)}
+    inherited = []
+    for seen in earlier.prior_exposure:
+        if (seen.study, seen.time) not in present:
+            models = [seen.model] if seen.model else []
+            shown = earlier.analyses[seen.analysis].model_copy(update={"models": models})
+            plan = earlier.model_copy(update={"analyses": {seen.analysis: shown}})
+            about = seen.model_dump(include={"study", "time"})
+            inherited.append(
+                Footprint(
+                    **about, attempt="", exploratory=True, analyses=[seen.analysis], plan=plan
+                )
+            )
+    return {**evidence, "an earlier seal": inherited}
+
+
 def seen_since_seal(plan: Plan, evidence: Evidence) -> list[Exposure]:
     known = {(seen.study, seen.time) for seen in plan.prior_exposure}
     return [seen for seen in exposures(plan, evidence) if (seen.study, seen.time) not in known]
 
 
-def missing_attempts(standing: Standing, evidence: Evidence) -> list[str]:
-    """When attempts at a study's seals showed results that its ledger no longer holds."""
-    held = {attempt.id for attempt in standing.attempts if attempt.revealed}
-    return sorted(
-        {
-            footprint.time
-            for prints in evidence.values()
-            for footprint in prints
-            if footprint.study == standing.name and footprint.attempt not in held
-            if not footprint.exploratory
-            if any(footprint.plan == seal.plan for seal in standing.seals)
-        }
-    )
+def missing_attempts(study: str, plan: Plan, evidence: Evidence) -> list[str]:
+    """When sealed attempts of a study showed a plan's results, that no ledger holds any more."""
+    held = {footprint.attempt for footprint in evidence[REGISTRY]}
+    lost = [
+        footprint
+        for footprint in _all(evidence)
+        if not footprint.exploratory and footprint.attempt not in held
+        if footprint.study == study or footprint.plan == plan
+    ]
+    return sorted({seen.time for seen in seen_since_seal(plan, {"lost": lost})})
 
 
-def used_items(evidence: Evidence) -> Items:
+def used_items(evidence: Evidence, reserved: Iterable[Plan] = ()) -> Items:
+    """Those whose results were shown, and all that the `reserved` plans draw."""
+    uses = [(footprint.plan, footprint.analyses) for footprint in _all(evidence)]
+    uses += [(plan, list(plan.analyses)) for plan in reserved]
     return Items(
         item
-        for prints in evidence.values()
-        for footprint in prints
-        for name in footprint.analyses
-        for model in footprint.plan.analyses[name].models
-        for item in _items(footprint.plan, tuple(footprint.plan.analyses[name].reads), model)
+        for plan, names in uses
+        for name in names
+        for model in plan.analyses[name].models
+        for item in _items(plan, tuple(plan.analyses[name].reads), model)
     )
+
+
+def _all(evidence: Evidence) -> Iterator[Footprint]:
+    return chain.from_iterable(evidence.values())
 
 
 def _overlaps(plan: Plan, footprint: Footprint) -> Iterator[tuple[str, str, int]]:
@@ -107,9 +132,9 @@ def _overlaps(plan: Plan, footprint: Footprint) -> Iterator[tuple[str, str, int]
     for name, analysis in plan.analyses.items():
         for past_name in footprint.analyses:
             shown = past.analyses[past_name]
-            if name != past_name and not _shared_files(analysis, shown, source=True):
+            if name != past_name and not _same_class(analysis, shown):
                 continue
-            if _shared_files(analysis, shown, source=False):
+            if analysis.is_published and {*analysis.files.values()} & {*shown.files.values()}:
                 yield from ((name, model, 0) for model in analysis.models or [""])
                 continue
             for model, past_model in _same_weights(plan, analysis, past, shown):
@@ -120,11 +145,9 @@ def _overlaps(plan: Plan, footprint: Footprint) -> Iterator[tuple[str, str, int]
                     yield name, model, shared
 
 
-def _shared_files(one: SealedAnalysis, other: SealedAnalysis, source: bool) -> bool:
-    """Whether both run the same code, or both read the same published file."""
-    ours = {held for role, held in one.files.items() if (role == SOURCE) == source}
-    published = {held for role, held in other.files.items() if not role.startswith(SOURCE)}
-    return bool(ours & ({other.files.get(SOURCE)} if source else published))
+def _same_class(one: SealedAnalysis, other: SealedAnalysis) -> bool:
+    """A user's analysis is known by its class too, whatever key a study gives it."""
+    return bool(one.code and other.code) and one.parameters["class"] == other.parameters["class"]
 
 
 def _same_weights(

@@ -39,6 +39,8 @@ class Sealed(Entry):
     overrides: list[str] = []
     withheld: list[str] = []
     """Keys of the overrides whose values were a machine's paths or might hold a secret."""
+    written: dict[str, dict[str, Sha256]] = {}
+    """Hashes of the settings of a user's analyses, as written, to compare without their code."""
     reason: str | None = None
     seen: list[Exposure] = []
     """For an amendment, what the workspace had shown of the standing plan since its seal."""

@@ -15,9 +15,6 @@ from prereg.prediction import Prediction
 Item = str
 """The hash of a text, or `hash:start-end` for a span of its characters."""
 
-SOURCE = "source"
-"""The role of the file that defines a user's analysis; `source.NAME` for a module it imports."""
-
 
 class About(Frozen):
     title: str
@@ -80,7 +77,14 @@ class SealedAnalysis(Frozen):
     needs: list[str]
     """Every analysis that this one rests on, directly or not."""
     files: dict[str, str] = {}
-    """SHA-256 of the files it depends on, by role: a user's source, a published lens."""
+    """SHA-256 of the files that it reads, such as a published lens, by role."""
+    code: dict[str, str] = {}
+    """For a user's own analysis, SHA-256 of its module, and of each that it imports, by name."""
+
+    @property
+    def is_published(self) -> bool:
+        """Whether its files hold results, and not just something that it works from."""
+        return bool(self.files) and not (self.code and (self.reads or self.needs))
 
 
 class Holm(Frozen):

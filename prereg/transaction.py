@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -21,7 +22,8 @@ def write(folder: Path, files: Mapping[str, bytes]) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-        staging.rename(folder / COMMITTED)
+        # A name of its own, so that a slow reader who finishes the one before cannot touch it.
+        staging.rename(folder / f"{COMMITTED}-{time.time_ns()}")
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     finish(folder)
@@ -29,12 +31,17 @@ def write(folder: Path, files: Mapping[str, bytes]) -> None:
 
 def finish(folder: Path) -> None:
     """Moves committed files into place. Anyone may call it, any number of times."""
-    committed = folder / COMMITTED
-    if committed.is_symlink() or not committed.is_dir():
-        return
-    for source in sorted(committed.rglob("*")):
+    for committed in sorted(folder.glob(f"{COMMITTED}-*/")):
+        if not committed.is_symlink():
+            _move(committed, folder)
+
+
+def _move(committed: Path, folder: Path) -> None:
+    # Unlike Path.rglob, this passes over a folder that a reader has just removed.
+    sources = [Path(parent, name) for parent, _, names in os.walk(committed) for name in names]
+    for source in sources:
         target = folder / source.relative_to(committed)
-        if source.is_dir() or not target.resolve().is_relative_to(folder.resolve()):
+        if not target.resolve().is_relative_to(folder.resolve()):
             continue
         # A reader may be finishing the same transaction.
         with suppress(FileNotFoundError):

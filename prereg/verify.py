@@ -21,9 +21,14 @@ def verify(record: Record) -> Standing:
     if not record.exists():
         return Standing(record.name)
     entries = record.entries()
-    _refuse(record, list(_file_problems(record, entries)))
-    standing = record.standing()
-    _refuse(record, [*_seal_problems(record, standing), *_verdict_problems(record, standing)])
+    try:
+        _refuse(record, list(_file_problems(record, entries)))
+        standing = record.standing()
+        _refuse(record, [*_seal_problems(record, standing), *_verdict_problems(record, standing)])
+    except SealError:
+        if record.entries().keys() == entries.keys():
+            raise
+        return verify(record)  # A run wrote to the record while we read it.
     return standing
 
 

@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 import analyses
 from harness import environment
 from harness.commands import Call
-from harness.planning.custom import CLASS
 from harness.planning.outline import Outline, naming, outline
 from harness.planning.prepare import prepare
 from harness.publishing import publish
@@ -27,7 +26,7 @@ def main(call: Call) -> None:
     seals = call.record.standing().seals
     # Prepared at full size first, so that all of the data is checked.
     real = Draft(call, call.study(), seals[-1] if seals else None).prepared
-    if published := [key for key, files in real.files.items() if files]:
+    if published := [key for key, one in real.plan.analyses.items() if one.is_published]:
         raise InputError(f"analyses.{published[0]} reads a real result, which has no miniature.")
     root = call.workspace.root
     record = Record(call.workspace.state / "rehearsals" / call.name)
@@ -65,6 +64,5 @@ def _small(real: Outline, pairs: dict[str, int], folder: Path) -> Study:
         limits = {"tokens": max(TOKENS, skipped + 16), "fit": FIT, "eval": EVAL}
         corpus |= {field: min(corpus[field], limit) for field, limit in limits.items()}
     for key, analysis in real.analyses.items():
-        own = {CLASS: values["analyses"][key][CLASS]} if CLASS in values["analyses"][key] else {}
-        values["analyses"][key] = analysis.small().model_dump(mode="json") | own
+        values["analyses"][key] |= analysis.small().model_dump(mode="json")
     return Study.model_validate(values)

@@ -27,7 +27,9 @@ def configure(parser: ArgumentParser) -> None:
         "--multirun", "-m", action="store_true", help="with --exploratory: sweep, as in seed=1,2,3"
     )
     parser.add_argument(
-        "--original", action="store_true", help="run the standing seal, and not a late amendment"
+        "--original",
+        action="store_true",
+        help="run the standing seal, with the study file as it was",
     )
 
 
@@ -45,7 +47,7 @@ def main(call: Call) -> None:
         for job, study in [(job, call.study(job)) for job in jobs]:
             if call.flags.multirun:
                 call.say(" ".join(job), style="bold")
-            _attempt(call, Draft(call, study, last).prepared, None)
+            _attempt(call, Draft(call, study, last).prepared_to_explore(), None)
 
 
 def _run_sealed(call: Call, standing: Standing) -> None:
@@ -57,7 +59,7 @@ def _run_sealed(call: Call, standing: Standing) -> None:
     missing = []
     if not seal.attempt:
         shown = evidence.gather(call.workspace, study.tracking, call.warn)
-        missing = missing_attempts(standing, shown)
+        missing = missing_attempts(call.name, seal.plan, shown)
     _attempt(call, prepared, seal, missing)
 
 

@@ -34,7 +34,7 @@ def _stamp(call: Call, study: Study, seal: Seal) -> None:
     url, certificate = study.timestamp.url, study.timestamp.certificate
     assert url
     sealed = call.record.read(plan_file(seal.hash))
-    root = certificate and call.read(certificate)
+    root = call.read(certificate) if certificate else None
     token = request_token(url, sealed)
     stamp = check_token(token, sealed, root)
     entry = Stamped(

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from harness.commands import Call
 from harness.config import PACKAGED
 from harness.tracking import audit
-from harness.workspace import Workspace
+from harness.workspace import STATE, Workspace
 from prereg.errors import InputError, SealError
 from prereg.record import Record
 from prereg.standing import Standing
@@ -28,10 +28,17 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(call: Call) -> None:
     if call.flags.bundle:
+        if call.flags.recompute or call.flags.mlflow:
+            raise InputError("--recompute and --mlflow need a workspace. Unzip the bundle in one.")
         _verify_bundle(call, call.flags.bundle)
-        return
-    for name in call.names or [record.name for record in _records(call.workspace)]:
-        _verify_study(call.about(name))
+    elif call.names:
+        _verify_study(call)
+    else:
+        for record in _records(call.workspace):
+            if verify(record).seals:
+                _verify_study(call.about(record.name))
+            else:
+                call.say(f"{record.name}: intact, and without a seal.")
 
 
 def _records(workspace: Workspace) -> list[Record]:
@@ -85,7 +92,7 @@ def _verify_study(call: Call) -> None:
 def _compare_study_file(call: Call, standing: Standing) -> None:
     # A shipped study stands in only where it was run: a reviewer's copy may share its name.
     is_shipped = (PACKAGED / "exp" / f"{call.name}.yaml").exists()
-    was_run_here = (call.workspace.root / ".harness" / "locks" / f"{call.name}.lock").exists()
+    was_run_here = (call.workspace.root / STATE / "locks" / f"{call.name}.lock").exists()
     if not call.workspace.study_file(call.name).exists() and not (is_shipped and was_run_here):
         call.say("  There is no study file here to compare.")
         return
@@ -93,5 +100,6 @@ def _compare_study_file(call: Call, standing: Standing) -> None:
 
     seal = standing.seals[-1]
     study = call.study(call.overrides_under(seal))
-    call.refuse_changes(seal, declared_differences(seal.plan, study, call.workspace.root))
+    changes = declared_differences(seal.plan, study, call.workspace.root, seal.entry.written)
+    call.refuse_changes(seal, changes)
     call.say("  The study file matches. Models and data are compared by run and --recompute.")

@@ -1,6 +1,6 @@
 """Composes a study with Hydra. The workspace's configs win over the shipped ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -26,12 +26,21 @@ from prereg.errors import InputError, suggestion
 MAX_SWEEP = 1000
 
 
-def load_study(workspace: Workspace, name: str, overrides: Sequence[str] = ()) -> Study:
+def load_study(
+    workspace: Workspace, name: str, overrides: Sequence[str] = (), remembered: Container[str] = ()
+) -> Study:
     folders = [folder for folder in (workspace.root / "conf", PACKAGED) if folder.is_dir()]
     known = {path.stem for folder in folders for path in folder.glob("exp/*.yaml")}
     if checked_name(name) not in known:
         raise InputError(f"There is no conf/exp/{name}.yaml.{suggestion(name, known)}")
-    raw = _compose(folders, [f"+exp='{name}'", *(_lenient(text, folders) for text in overrides)])
+    words = [f"+exp='{name}'"]
+    for override in overrides:
+        if override in remembered and override.startswith("~") and "." in key_of(override):
+            # The file may since have dropped the key too, and Hydra removes only what is there.
+            words.append(f"++{key_of(override)}=0")
+            override = f"~{key_of(override)}"
+        words.append(_lenient(override, folders))
+    raw = _compose(folders, words)
     study = validate(Study, resolve(raw))
     return study.with_fresh_sources() if study.fresh else study
 

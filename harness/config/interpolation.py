@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
-from omegaconf import MISSING, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from prereg.errors import InputError
@@ -22,6 +23,10 @@ Path = tuple[Any, ...]
 
 
 def resolve(raw: dict[str, Any]) -> dict[str, Any]:
+    @cache
+    def targets(for_location: bool) -> DictConfig:
+        return OmegaConf.create(dict(_map(raw, lambda _, value: _target(value, for_location))))
+
     def lookup(path: Path, text: str) -> Any:
         field = ".".join(map(str, path))
         if "${" not in text or _matches(field, PROSE):
@@ -31,9 +36,9 @@ def resolve(raw: dict[str, Any]) -> dict[str, Any]:
             raise InputError(f"{field} is sealed, so it cannot use a resolver: {text}")
         if text.count("${") > MAX_REFERENCES:
             raise InputError(f"{field} has over the limit of {MAX_REFERENCES} references.")
-        targets = _map(raw, lambda _, value: _target(value, is_location))
         try:
-            holder = OmegaConf.create({**targets, "_value_": text})
+            holder = targets(is_location)
+            holder["_value_"] = text
             value = holder["_value_"]
         except OmegaConfBaseException:
             raise InputError(

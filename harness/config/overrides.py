@@ -1,14 +1,19 @@
 """The overrides given at a freeze, which later commands apply again."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.workspace import Workspace
+from harness.workspace import STATE, Workspace
+from prereg import transaction
+from prereg.canonical import canonical_json
 from prereg.ledger import Sealed
+from prereg.plan import Plan
 
 UNSEALED = ("runtime", "executor", "tracking", "timestamp")
+IN_THE_PLAN = ("study", "predictions", "holm")
 
 # An absolute path, a URL with credentials or a query, or a value from the environment.
 PRIVATE = re.compile(r"""[=:,\[{'"\s](~|/(?!/)|\\|[A-Za-z]:[\\/])|file:|://.*[@?]|\$\{""")
@@ -24,18 +29,30 @@ def merged(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
 
 
 def remember(
-    workspace: Workspace, name: str, seal: str, overrides: Sequence[str]
+    workspace: Workspace, name: str, plan: Plan, overrides: Sequence[str]
 ) -> tuple[list[str], list[str]]:
     """Keeps the overrides on this machine. Returns those that a record may hold, and the keys
     of the others."""
-    kept = [override for override in overrides if key_of(override).split(".")[0] not in UNSEALED]
-    private = [override for override in kept if PRIVATE.search(override)]
+    kept = [override for override in overrides if _section(override) not in UNSEALED]
+    private = [override for override in kept if _is_private(override, plan, workspace.root)]
     if private:
-        path = _local(workspace, name, seal)
-        (workspace.state / path.parent.name).mkdir(exist_ok=True)
-        path.with_suffix(".new").write_text(json.dumps(kept), encoding="utf-8")
-        path.with_suffix(".new").replace(path)
+        path = _local(workspace, name, plan.seal)
+        transaction.write(path.parent, {path.name: json.dumps(kept).encode()})
     return [override for override in kept if override not in private], list(map(key_of, private))
+
+
+def _section(override: str) -> str:
+    return key_of(override).partition(".")[0]
+
+
+def _is_private(override: str, plan: Plan, root: Path) -> bool:
+    if _section(override) in IN_THE_PLAN:
+        return False
+    if _section(override) == "vars" and not PRIVATE.search(override):
+        # It may be a password for a URL, unless the plan shows it anyway or it names a file here.
+        value = override.partition("=")[2].strip("'\"")
+        return value.encode() not in canonical_json(plan) and not os.path.lexists(root / value)
+    return bool(PRIVATE.search(override))
 
 
 def recall(workspace: Workspace, name: str, entry: Sealed) -> list[str]:
@@ -46,4 +63,4 @@ def recall(workspace: Workspace, name: str, entry: Sealed) -> list[str]:
 
 
 def _local(workspace: Workspace, name: str, seal: str) -> Path:
-    return workspace.root / ".harness" / "overrides" / f"{name}-{seal}.json"
+    return workspace.root / STATE / "overrides" / name / f"{seal}.json"

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from harness.analysis import Analysis
 from prereg.errors import InputError
-from prereg.plan import SOURCE
 
 CLASS = "class"
 REFERENCE = re.compile(r"(\w+(?:\.\w+)*):(\w+)")
@@ -28,13 +27,14 @@ def sources(root: Path, key: str, settings: Mapping[str, object]) -> dict[str, b
         if name in found or not (path := _file(root, name)):
             continue
         try:
-            code = decode_source(path.read_bytes())
-            tree = ast.parse(code)
+            text = decode_source(path.read_bytes())
+            tree = ast.parse(text)
         except (SyntaxError, ValueError) as error:
             raise InputError(f"{path.relative_to(root)}: {error}") from None
-        found[name] = code.encode()
+        found[name] = text.encode()
         waiting += _imports(tree, package=path.parent.relative_to(root).parts)
-    return {SOURCE if name == module else f"{SOURCE}.{name}": found[name] for name in found}
+    # Under a fixed name, since where a file lies is no part of its meaning.
+    return {"(main)" if name == module else name: code for name, code in found.items()}
 
 
 def load_class(root: Path, key: str, reference: object) -> type[Analysis]:

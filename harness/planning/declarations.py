@@ -48,6 +48,12 @@ def instantiate(root: Path, key: str, settings: Mapping[str, Any]) -> Analysis:
 def parameters(analysis: Analysis) -> dict[str, Any]:
     """As they are sealed. The models that it applies to are sealed beside them."""
     values = analysis.model_dump(mode="json", exclude={"models"})
+    for field, value in values.items():
+        if value in analysis.files().values():
+            raise InputError(
+                f"{type(analysis).__name__}.{field} says where a file is, which must stay out of "
+                "the seal. Declare it with pydantic's Field(exclude=True)."
+            )
     is_builtin = type(analysis).__module__.startswith("harness.builtin")
     return values if is_builtin else values | {CLASS: type(analysis).__name__}
 

@@ -6,32 +6,50 @@ from typing import Any
 from harness.planning import custom
 from harness.planning.declarations import instantiate, parameters
 from harness.study import Study
+from prereg.canonical import digest
 from prereg.diff import Difference, differences
 from prereg.ledger import sha256
-from prereg.plan import SOURCE, Plan, SealedAnalysis
+from prereg.plan import Plan, SealedAnalysis
 
-AS_WRITTEN = {"study", "seed", "predictions", "holm"}
+UNCHANGED = {"study", "seed", "predictions", "holm"}
+
+Written = dict[str, dict[str, str]]
 
 
-def declared_differences(plan: Plan, study: Study, root: Path) -> list[Difference]:
-    sealed = plan.model_dump(mode="json", include=AS_WRITTEN) | {
+def as_written(study: Study, plan: Plan) -> Written:
+    """Hashes of the sealed settings of a user's analyses, before their class reads them."""
+    return {
+        key: {
+            name: digest(value)
+            for name, value in study.analyses[key].items()
+            if name != custom.CLASS and name in (*sealed.parameters, "models")
+        }
+        for key, sealed in plan.analyses.items()
+        if sealed.code and key in study.analyses
+    }
+
+
+def declared_differences(
+    plan: Plan, study: Study, root: Path, written: Written | None
+) -> list[Difference]:
+    sealed: dict[str, Any] = plan.model_dump(mode="json", include=UNCHANGED) | {
         "models": {k: model.model_dump(exclude={"resolved"}) for k, model in plan.models.items()},
         "concepts": {key: concept.declared for key, concept in plan.concepts.items()},
         "corpus": plan.corpus and plan.corpus.declared,
         "analyses": {key: _sealed(analysis) for key, analysis in plan.analyses.items()},
     }
-    written = study.model_dump(mode="json", include=AS_WRITTEN) | {
+    in_file: dict[str, Any] = study.model_dump(mode="json", include=UNCHANGED) | {
         "models": {key: _model(study, key, plan, root) for key in study.models},
         "concepts": {key: spec.declared() for key, spec in study.concepts.items()},
         "corpus": study.corpus and study.corpus.declared(),
-        "analyses": {key: _written(study, key, plan, root) for key in study.analyses},
+        "analyses": {key: _in_file(study, key, plan, root, written) for key in study.analyses},
     }
     for key, spec in study.models.items():
         # Only a commit can be compared offline; a branch or a tag needs the Hub.
         if key in plan.models and len(spec.revision or "") == 40:
             sealed["models"][key]["revision"] = plan.models[key].resolved.revision
-            written["models"][key]["revision"] = spec.revision
-    return differences(sealed, written)
+            in_file["models"][key]["revision"] = spec.revision
+    return differences(sealed, in_file)
 
 
 def _model(study: Study, key: str, plan: Plan, root: Path) -> dict[str, Any]:
@@ -41,21 +59,24 @@ def _model(study: Study, key: str, plan: Plan, root: Path) -> dict[str, Any]:
 
 
 def _sealed(analysis: SealedAnalysis) -> dict[str, Any]:
-    code = {role: held for role, held in analysis.files.items() if role.startswith(SOURCE)}
-    return {**analysis.parameters, **code, "models": analysis.models}
+    return {**analysis.parameters, "code": analysis.code, "models": analysis.models}
 
 
-def _written(study: Study, key: str, plan: Plan, root: Path) -> dict[str, Any]:
-    settings, sealed = study.analyses[key], plan.analyses.get(key)
-    if custom.CLASS in settings:
-        # Its defaults are in its code, which is compared by hash and not run.
-        given = {name: value for name, value in settings.items() if name != custom.CLASS}
-        code = {role: sha256(text) for role, text in custom.sources(root, key, settings).items()}
-        name = str(settings[custom.CLASS]).rpartition(":")[2]
-        values = {**(sealed.parameters if sealed else {}), **given, **code, custom.CLASS: name}
-    else:
-        values = parameters(instantiate(root, key, settings))
-    return values | {"models": _models(study, key, plan)}
+def _in_file(
+    study: Study, key: str, plan: Plan, root: Path, written: Written | None
+) -> dict[str, Any]:
+    settings = study.analyses[key]
+    if custom.CLASS not in settings:
+        builtin = parameters(instantiate(root, key, settings))
+        return builtin | {"code": {}, "models": _models(study, key, plan)}
+    values = _sealed(plan.analyses[key]) if key in plan.analyses else {}
+    if written is not None:
+        then, now = written.get(key, {}), as_written(study, plan).get(key, {})
+        for name in then.keys() | now.keys():
+            if then.get(name) != now.get(name):
+                values[name] = settings.get(name, "its default")
+    code = {module: sha256(text) for module, text in custom.sources(root, key, settings).items()}
+    return values | {"code": code, custom.CLASS: str(settings[custom.CLASS]).rpartition(":")[2]}
 
 
 def _models(study: Study, key: str, plan: Plan) -> list[str]:

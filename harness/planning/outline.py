@@ -37,13 +37,13 @@ class Outline:
 def outline(study: Study, root: Path, sealed: Plan | None = None) -> Outline:
     """Hub models without a revision of their own keep the commit that `sealed` gives them."""
     declared = declare(study, root)
-    models, weights = {}, {}
+    models, weights, pinned = {}, {}, sealed.models if sealed else {}
     for key, spec in sorted(study.models.items()):
         if spec.base is not None and spec.base not in set(study.models) - {key}:
             nearest = suggestion(spec.base, set(study.models) - {key})
             raise InputError(f"models.{key}.base: {spec.base} is not another model.{nearest}")
         with naming(f"models.{key}"):
-            models[key], weights[key] = _resolve(spec, root, sealed and sealed.models.get(key))
+            models[key], weights[key] = _resolve(spec, root, pinned.get(key))
     scopes = {
         key: Scope(
             models={model: models[model] for model in covered_models(study, key, declared)},

@@ -77,16 +77,18 @@ def prepare(
     pairs, concepts = _draw_pairs(outline, root, sealed, used)
     documents, corpus = _draw_documents(outline, root, sealed, used)
     plan = bare_plan(outline)
-    files, sources, sealed_analyses = {}, [], {}
+    files, sources, sealed_analyses = {}, list[bytes](), {}
     for key, analysis in outline.analyses.items():
         files[key] = {role: fetch(place, root) for role, place in analysis.files().items()}
         with naming(f"analyses.{key}"):
             analysis.check_files(files[key], outline.scopes[key])
         code = custom.sources(root, key, outline.study.analyses[key])
         sources += code.values()
-        hashes = {role: checksum(path) for role, path in files[key].items()}
-        hashes |= {role: sha256(text) for role, text in code.items()}
-        sealed_analyses[key] = plan.analyses[key].model_copy(update={"files": hashes})
+        hashes = {
+            "files": {role: checksum(path) for role, path in files[key].items()},
+            "code": {module: sha256(text) for module, text in code.items()},
+        }
+        sealed_analyses[key] = plan.analyses[key].model_copy(update=hashes)
     drawn = {"concepts": concepts, "corpus": corpus, "analyses": sealed_analyses}
     tokens = {
         model: _count_tokens(outline, model, pairs) for model in _readers(outline, "concepts")

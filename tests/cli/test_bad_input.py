@@ -27,6 +27,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         ("peak_separation > 1000", "peak_seperation > 1000", "peak_separation"),
         ("peak_separation > 1000", "peak >= 1", "always"),
         ("bootstrap: 20", "bootstrap: 1000000000", "analyses.caz.bootstrap"),
+        ("bootstrap: 20", "distance: 99999999999999999999", "99999999999999999999"),
         ("bootstrap: 20", "models: [tinny]", "Did you mean tiny?"),
         ("caz: {bootstrap: 20}", "seams: {}", "needs analyses.jlens"),
         ("pairs: 8", "pairs: 010", "base 8"),

@@ -113,6 +113,25 @@ class TestCareless:
         assert lab.verdicts() == EXPLORATORY
         assert "missing from the ledger" in lab.standing()["verdicts"]["far"]["reason"]
 
+    def test_rolling_back_past_an_amendment(self, lab, tmp_path):
+        lab("freeze")
+        shutil.copytree(lab.record(), tmp_path / "before")
+        lab("amend", "concepts.mood.pairs=10", "--reason", "more data")
+        lab("run")
+        shutil.rmtree(lab.record())
+        shutil.copytree(tmp_path / "before", lab.record())
+        lab("run")
+        assert lab.verdicts() == EXPLORATORY
+
+    def test_an_amendment_on_a_machine_that_never_saw_the_peek(self, lab, tmp_path):
+        lab.write("pilot", STUDY)
+        lab("run", "--exploratory", exp="pilot")
+        lab("freeze")
+        cluster = lab.copy(tmp_path / "cluster")
+        shutil.rmtree(cluster.record("pilot"))
+        cluster("amend", "study.title=Renamed", "--reason", "a better title")
+        assert decided(cluster) == EXPLORATORY
+
     def test_each_job_of_a_sweep_is_a_peek(self, lab):
         lab("run", "concepts.mood.pairs=6,10", "--multirun", status=2)
         lab("run", "concepts.mood.pairs=6,10", "--multirun", "--exploratory", "seed=1")
@@ -137,6 +156,19 @@ class TestHonest:
         lab("amend", "study.title=Renamed", "--reason", "a better title")
         lab("run")
         assert lab.ledger("end")[-1]["computed"] == 0
+
+    def test_a_fresh_pilot_after_the_seal_and_then_an_amendment(self, lab):
+        lab("freeze")
+        lab("run", "--exploratory", "fresh=true")
+        lab("amend", "seed=3", "--reason", "what the pilot taught")
+        assert decided(lab) == CONFIRMED
+        assert lab.standing()["amended"] == []
+
+    def test_moving_to_fresh_items_on_being_warned(self, lab):
+        lab("run", "--exploratory", "concepts.mood.pairs=4")
+        assert "fresh=true" in lab("freeze")
+        lab("amend", "fresh=true", "--reason", "the pilot used some of these")
+        assert decided(lab) == CONFIRMED
 
     def test_a_pilot_on_other_weights(self, lab):
         save_tiny("gpt2", lab.root / "other", seed=1)

@@ -46,7 +46,7 @@ def test_its_code_and_what_it_imports_are_sealed(lab):
     lab("verify")
     (lab.root / "offsets.py").write_text("FIRST = 3\n")
     for command in "run", "verify":
-        assert "analyses.growth.source.offsets" in lab(command, status=3)
+        assert "analyses.growth.code.offsets" in lab(command, status=3)
 
 
 def test_edited_code_is_not_answered_from_the_cache(lab):
@@ -84,3 +84,37 @@ def test_a_run_that_prints_results_and_then_fails_is_a_peek(lab):
 def test_it_has_to_keep_to_what_it_declared(lab, old, new, message):
     edit_code(lab, old, new)
     assert message in lab("rehearse", status=2)
+
+
+def test_a_peek_is_remembered_under_another_key_and_after_an_edit(lab):
+    lab("run", "--exploratory")
+    lab.edit("  growth: {", "  rise: {")
+    lab.edit("growth[m]", "rise[m]")
+    edit_code(lab, "import numpy", "# Tidied.\nimport numpy")
+    assert "can only be exploratory" in lab("freeze")
+
+
+def test_verify_compares_its_settings_as_they_were_written(lab):
+    edit_code(lab, "    position: str", "    cuts: set[float] = {0.5}\n    position: str")
+    lab.edit("position: mean", "position: mean, cuts: [2, 2]")
+    for command in "freeze", "run", "verify":
+        lab(command)
+    lab.edit("[2, 2]", "[3]")
+    for command in "run", "verify":
+        assert ".cuts: [2] → [3" in lab(command, status=3)
+    lab.edit(", cuts: [3]", "")
+    assert "analyses.growth.cuts" in lab("verify", status=3)
+
+
+def test_a_file_that_it_reads_is_sealed_by_content_and_is_no_peek(lab):
+    (lab.root / "words.txt").write_text("glad")
+    files = "    def files(self):\n        return {'words': self.words}\n\n    def measures"
+    edit_code(lab, "    def measures", f"    words: str = 'words.txt'\n\n{files}")
+    assert "exclude=True" in lab("check", status=2)
+    edit_code(lab, "'words.txt'", "Field('words.txt', exclude=True)")
+    edit_code(lab, "import numpy", "from pydantic import Field\nimport numpy")
+    lab("rehearse")
+    lab("run", "--exploratory")
+    assert "exploratory" not in lab("freeze", "fresh=true")
+    (lab.root / "words.txt").write_text("sad")
+    assert "analyses.growth.files.words" in lab("run", status=3)

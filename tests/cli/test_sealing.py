@@ -150,3 +150,19 @@ def test_a_run_that_will_not_fit_the_disk_does_not_start(lab, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: full)
     assert "of disk" in lab("run", status=2)
     assert not lab.ledger("start")
+
+
+def test_a_secret_stays_out_of_the_record_and_a_rule_goes_in(lab):
+    ratio = "predictions.far.supported_if='caz.tiny.mood.peak_separation / 2 > 1'"
+    lab.edit("pairs: 8", "pairs: '${vars.pairs}'")
+    lab("freeze", "vars.token=hunter2", "vars.pairs=6", ratio)
+    (entry,) = lab.ledger("freeze")
+    assert (entry["overrides"], entry["withheld"]) == (["vars.pairs=6", ratio], ["vars.token"])
+
+
+def test_a_remembered_removal_can_move_into_the_file(lab):
+    assert "predictions.fra" in lab("freeze", "~predictions.fra", status=2)
+    lab("freeze", "~predictions.far")
+    lab("verify")
+    lab.write("study", STUDY.partition("  far:")[0])
+    assert "file matches" in lab("verify")

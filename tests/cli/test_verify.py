@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 
+from tests.support.authority import authority
 from tests.support.lab import Lab
 
 
@@ -64,3 +65,25 @@ def test_the_commit_that_holds_the_seal_is_recorded(lab):
     commit = lab.git("rev-parse", "HEAD").stdout.strip()
     assert lab.ledger("start")[0]["commit"] == {"hash": commit, "pushed": False}
     assert commit[:7] in (lab.record() / "report.md").read_text(encoding="utf-8")
+
+
+def test_a_timestamp_at_the_freeze_and_one_added_later(lab, tmp_path):
+    with authority(tmp_path / "ours") as tsa, authority(tmp_path / "other") as other:
+        lab("freeze", f"timestamp.url={tsa.url}", f"timestamp.certificate={tsa.root}")
+        lab("amend", "seed=1", "--reason", "another seed")
+        assert len(tsa.requests) == 1
+        lab("run")
+        lab("timestamp", f"timestamp.url={tsa.url}")
+    assert len({entry["seal"] for entry in lab.ledger("timestamp")}) == 2
+    assert "its root is yours" in lab("verify", "--certificate", str(tsa.root))
+    assert "not signed under" in lab("verify", "--certificate", str(other.root), status=3)
+    assert tsa.url not in (lab.record() / "ledger.jsonl").read_text(encoding="utf-8")
+
+
+def test_a_seal_is_kept_when_the_authority_is_down(lab, tmp_path):
+    with authority(tmp_path / "gone") as tsa:
+        url = tsa.url.replace("://", "://name:hunter2@")
+    printed = lab("freeze", f"timestamp.url={url}")
+    assert "Try again" in printed
+    assert "hunter2" not in printed + (lab.record() / "ledger.jsonl").read_text(encoding="utf-8")
+    lab("verify")

@@ -1,0 +1,70 @@
+import os
+
+import pytest
+from filelock import FileLock
+
+from tests.support.kills import survive
+from tests.support.lab import STUDY
+
+
+def test_kills_lose_nothing(tmp_path, tiny_folder):
+    assert survive(tmp_path, tiny_folder, kills=4) == {"run": 2, "amend": 1, "freeze": 1}
+
+
+def test_a_second_run_of_one_study_is_refused(lab):
+    lab("freeze")
+    with FileLock(lab.root / ".harness" / "locks" / "study.lock"):
+        assert "Another command" in lab("run", status=1)
+        lab("verify")
+    assert not lab.ledger("start")
+
+
+def test_different_studies_run_together_in_a_new_workspace(tracked_lab):
+    names = ["study", "other"]
+    tracked_lab.write("other", STUDY.replace("pairs: 8", "pairs: 10"))
+    for name in names:
+        tracked_lab("freeze", exp=name)
+    for process in [tracked_lab.spawn("run", f"+exp={name}") for name in names]:
+        printed = process.communicate()[0]
+        assert process.returncode == 0, printed
+        assert "Warning" not in printed
+    for name in names:
+        assert tracked_lab.verdicts(name) == {"apart": "supported", "far": "not_supported"}
+    tracked_lab("verify", exp=None)
+
+
+@pytest.mark.parametrize("writes", [0, 4, 7, 9, 12, 16])
+def test_a_disk_that_fills_up_loses_nothing(lab, monkeypatch, writes):
+    lab("freeze")
+    room, fsync = iter(range(writes)), os.fsync
+
+    def until_full(descriptor):
+        if next(room, None) is None:
+            raise OSError(28, "No space left on device")
+        fsync(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", until_full)
+        lab("run", status=1)
+    lab("verify")
+    lab("run")
+    assert lab.verdicts() == {"apart": "supported", "far": "not_supported"}
+    assert (lab.record() / "report.html").exists()
+
+
+def test_a_damaged_cache_file_is_computed_again(finished):
+    largest = max(finished.root.glob(".harness/cache/**/*.safetensors"), key=os.path.getsize)
+    largest.chmod(0o644)
+    largest.write_bytes(largest.read_bytes()[:-8] + bytes(8))
+    finished("run")
+    assert finished.ledger("end")[-1]["computed"] == 1
+    attempts = finished.record() / "attempts"
+    assert (attempts / "1.json").read_bytes() == (attempts / "2.json").read_bytes()
+
+
+def test_pruning_the_cache_erases_no_evidence(lab):
+    lab("run", "--exploratory")
+    lab("cache", "--prune-all", exp=None)
+    assert not list(lab.root.glob(".harness/cache/**/*.safetensors"))
+    lab.record().rename(lab.root / "hidden")
+    assert "can only be exploratory" in lab("freeze")
