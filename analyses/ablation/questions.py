@@ -30,17 +30,20 @@ def best_layer(behavioural: Floats, damage: Floats) -> int | None:
     return int(np.flatnonzero(usable)[(behavioural[usable] / damage[usable]).argmax()]) + 1
 
 
-def far_baseline(sweep: Floats, peaks: Sequence[int], distance: int) -> float:
-    """The mean suppression at the layers that are at least `distance` from every peak."""
+def far_layers(sweep: Floats, peaks: Sequence[int], distance: int) -> Floats:
+    """The defined suppressions at the layers that are at least `distance` from every peak."""
     gaps = np.abs(np.arange(1, len(sweep) + 1)[:, None] - np.asarray(peaks)).min(1)
-    far = sweep[(gaps >= distance) & ~np.isnan(sweep)]
-    return float(far.mean()) if far.size else np.nan
+    far: Floats = sweep[(gaps >= distance) & ~np.isnan(sweep)]
+    return far
 
 
-def is_causal(at_peak: float, random: Floats, baseline: float) -> bool | None:
-    """Whether a suppression is positive, and beats every random direction and the far layers."""
-    rivals = np.array([0, baseline, *random])
-    if np.isnan(at_peak) or np.isnan(rivals).any():
+def is_causal(at_peak: float, random: Floats, far: Floats) -> bool | None:
+    """Whether a suppression is positive, and beats every random direction and every far layer.
+
+    Where no layer is special, the peak beats n far layers one time in n + 1.
+    """
+    rivals = np.array([0, *far, *random])
+    if not far.size or np.isnan(at_peak) or np.isnan(rivals).any():
         return None
     return bool(at_peak > rivals.max())
 

@@ -21,7 +21,7 @@ class RegionStability:
     """The intervals are those of each replicate's region with the nearest peak."""
 
     survival: float
-    """The share of replicates with a peak inside the region."""
+    """The share of replicates with a region that peaks within `reach` layers of this one."""
     start: Interval
     peak: Interval
     end: Interval
@@ -32,7 +32,7 @@ class Stability:
     """95% stability intervals. One is None where over 5% of the replicates lack its layer."""
 
     band: Floats
-    """The 2.5th and 97.5th percentiles of S, [2, L]."""
+    """The 2.5th and 97.5th percentiles of the recentred S, [2, L]."""
     peak: Interval | None
     zone_start: Interval | None
     zone_end: Interval | None
@@ -55,6 +55,7 @@ def stability(
     replicates: int,
     rng: np.random.Generator,
     detector: Detector = SCORED,
+    reach: int = 1,
 ) -> Stability | None:
     """Bootstraps the topics of paired activations. None if there are too few topics."""
     groups = topic_sums(positive, negative, topics)
@@ -72,6 +73,8 @@ def stability(
     curves = curves[np.isfinite(curves).all(1)]
     if not len(curves):
         return None
+    estimate = separation(positive, negative)
+    curves = _recentred(curves, estimate)
     zones = [
         zone
         for curve, slope in zip(curves, velocity(curves, detector.smoothing), strict=True)
@@ -83,7 +86,7 @@ def stability(
         peak=_interval(curves.argmax(1) + 1, replicates),
         zone_start=_interval([zone.start for zone in zones], replicates),
         zone_end=_interval([zone.end for zone in zones], replicates),
-        regions=[_followed(at, found) for at in spans(separation(positive, negative), detector)],
+        regions=[_followed(at, found, reach) for at in spans(estimate, detector)],
     )
 
 
@@ -111,6 +114,15 @@ def _block_sizes(draws: int) -> Iterator[int]:
     return (min(DRAWS_AT_ONCE, draws - done) for done in range(0, draws, DRAWS_AT_ONCE))
 
 
+def _recentred(curves: Floats, estimate: Floats) -> Floats:
+    """Noise adds to S² once in the estimate and again in a replicate, and unequally by layer.
+
+    The shift is the median's, since with few topics some replicates have almost no variance.
+    """
+    squares = curves**2
+    return np.sqrt(np.maximum(squares - np.median(squares, axis=0) + estimate**2, 0))
+
+
 def _interval(layers: Sequence[int] | NDArray[np.intp], replicates: int) -> Interval | None:
     """Replicates without a layer lie outside every interval, and still count towards its 95%."""
     nowhere = 10**6
@@ -118,11 +130,8 @@ def _interval(layers: Sequence[int] | NDArray[np.intp], replicates: int) -> Inte
     return None if high == nowhere else (low, high)
 
 
-def _followed(region: Zone, replicates: Sequence[NDArray[np.int16]]) -> RegionStability:
+def _followed(region: Zone, replicates: Sequence[NDArray[np.int16]], reach: int) -> RegionStability:
     """Each replicate is an array of its regions' (start, peak, end)."""
     nearest = np.array([found[np.abs(found[:, 1] - region.peak).argmin()] for found in replicates])
-    survived = [
-        any(region.start <= peak <= region.end for peak in found[:, 1].tolist())
-        for found in replicates
-    ]
+    survived = np.abs(nearest[:, 1] - region.peak) <= reach
     return RegionStability(float(np.mean(survived)), *map(stability_interval, nearest.T))

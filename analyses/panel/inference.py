@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import permutation_test
+from scipy.stats import norm, permutation_test, t
 
 from analyses.caz.metrics import Floats
 from analyses.resampling import MIN_UNITS, generator
@@ -74,7 +74,9 @@ def crossed_interval(
     defined = replicates[~np.isnan(replicates)]
     if len(defined) < 0.95 * draws.count:
         return np.nan, np.nan
-    low, high = np.percentile(defined, [2.5, 97.5])
+    # Expanded percentiles: the plain ones are too narrow where the concepts are few.
+    tail = norm.sf(np.sqrt(concepts / (concepts - 1)) * t.ppf(0.975, concepts - 1))
+    low, high = np.quantile(defined, [tail, 1 - tail])
     return float(low), float(high)
 
 

@@ -3,10 +3,9 @@
 analyses:
   caz: {}
   ablation: {}
-  panel: {ablation: true}
 predictions:
   P1:
     claim: The best ratio of suppression to damage comes from ablating inside the velocity zone.
     conclusive_if:
-      fewer than 10 cases: panel.optimum.cases >= 10
-    supported_if: panel.optimum.inside > 0.5 and panel.optimum.p < 0.05
+      fewer than 10 cases: ablation.optimum.cases >= 10
+    supported_if: ablation.optimum.inside > 0.5 and ablation.optimum.p < 0.05

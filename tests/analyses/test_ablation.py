@@ -106,9 +106,7 @@ def test_a_planted_direction_is_suppressed_only_from_the_layer_that_writes_it():
     for effect in (found.geometric, found.behavioural):
         assert effect[2] > 0.8
         assert np.abs(effect[:2]).max() < 0.3
-        assert questions.is_causal(
-            effect[2], effect[5:], questions.far_baseline(effect[:5], [3], 2)
-        )
+        assert questions.is_causal(effect[2], effect[5:], questions.far_layers(effect[:5], [3], 2))
     assert questions.persistence(found.geometric[:5], 3) > 0.8
 
 
@@ -137,11 +135,21 @@ def test_the_best_layer_is_a_ratio_among_layers_that_suppress():
 
 def test_a_region_is_causal_only_if_it_beats_both_controls():
     sweep = np.array([0.1, 0.9, 0.5, 0.9, 0.3, NAN])
-    assert questions.far_baseline(sweep, [3], 2) == pytest.approx(0.2)
-    assert np.isnan(questions.far_baseline(sweep, [2, 4], 2))
-    cases = [(0.5, 0.4, 0.2), (0.5, 0.6, 0.2), (0.5, 0.4, 0.6), (-0.1, -0.2, -0.2), (0.5, 0.4, NAN)]
-    verdicts = [questions.is_causal(at, np.array([-1, rival]), far) for at, rival, far in cases]
-    assert verdicts == [True, False, False, False, None]
+    assert questions.far_layers(sweep, [3], 2).tolist() == [0.1, 0.3]
+    assert not questions.far_layers(sweep, [2, 4], 2).size
+    cases = [(0.5, 0.4, [0.2]), (0.5, 0.6, [0.2]), (0.5, 0.4, [0, 0.6]), (-0.1, -0.2, [-0.2])]
+    verdicts = [questions.is_causal(at, np.array([-1, v]), np.array(far)) for at, v, far in cases]
+    assert verdicts == [True, False, False, False]
+    assert questions.is_causal(0.5, np.array([0.4]), np.array([])) is None
+
+
+def test_where_no_layer_is_special_a_peak_is_causal_at_the_stated_chance():
+    sweeps = np.random.default_rng(0).normal(0.1, 0.02, (2000, 12))
+    verdicts = [
+        questions.is_causal(sweep[3], np.zeros(19), questions.far_layers(sweep, [4, 9], 2))
+        for sweep in sweeps
+    ]
+    assert np.mean(verdicts) == pytest.approx(1 / (6 + 1), abs=0.025)
 
 
 def test_persistence_tells_redundant_from_sparse():

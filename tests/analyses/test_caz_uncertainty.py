@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from analyses.caz import metrics, permutation_floor, stability, uncertainty
+from analyses.caz import Detector, metrics, permutation_floor, stability, uncertainty
 from analyses.caz.reweighting import reweighted_separation, topic_sums
 from analyses.errors import BadInput
 from analyses.resampling import bootstrap_counts, generator, split, stability_interval
@@ -20,6 +20,8 @@ def test_the_bootstrap_equals_one_that_resamples_the_activations(width):
     topics = np.random.default_rng(0).integers(8, size=30)
     rows = [np.repeat(np.arange(30), n) for n in bootstrap_counts(topics, 300, generator(1))]
     curves = np.array([metrics.separation(a[chosen], b[chosen]) for chosen in rows])
+    shift = metrics.separation(a, b) ** 2 - np.median(curves**2, axis=0)
+    curves = np.sqrt((curves**2 + shift).clip(0))
     found = stability(a, b, topics, 300, generator(1))
     np.testing.assert_allclose(found.band, np.percentile(curves, [2.5, 97.5], axis=0), rtol=1e-9)
     assert found.peak == stability_interval(curves.argmax(1) + 1)
@@ -41,6 +43,21 @@ def test_planted_regions_are_localized_and_survive_where_a_ripple_does_not():
     assert (found.peak, first.peak, first.end, second.start) == ((7, 7), (3, 3), (5, 5), (6, 6))
     assert first.survival == second.survival == 1
     assert 0.2 < ripple.survival < 0.99
+
+
+def test_a_lone_region_whose_peak_wanders_does_not_survive():
+    a, b = planted_classes([0, *[8] * 12, 0])
+    found = [stability(a, b, TOPICS, 200, generator(0), Detector(valley=0.5), n) for n in (1, 12)]
+    (near,), (anywhere,) = (one.regions for one in found)
+    assert near.survival < 0.7
+    assert anywhere.survival == 1
+
+
+@pytest.mark.parametrize("gap", [0, 5, 10])
+def test_in_many_dimensions_the_band_holds_the_estimate(gap):
+    a, b = planted_classes([gap] * 4, pairs=48, width=256)
+    low, high = stability(a, b, np.arange(48), 200, generator(0)).band
+    assert ((low < metrics.separation(a, b)) & (metrics.separation(a, b) < high)).all()
 
 
 def test_a_flat_curve_has_a_wide_interval_and_no_interval_for_its_zone():

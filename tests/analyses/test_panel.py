@@ -8,6 +8,7 @@ from scipy import stats
 
 from analyses import panel
 from analyses.panel import Draws
+from analyses.panel.inference import crossed_interval
 from analyses.panel.p2_ordering import kendall_tau
 
 SEEDS = 200
@@ -84,6 +85,12 @@ def test_false_positives_stay_at_the_level(name):
 @pytest.mark.parametrize("case", [abstraction, decay, lexical])
 def test_an_effect_in_the_wrong_direction_is_not_support(case):
     assert case(np.random.default_rng(0), -1, Draws()).p > 0.9
+
+
+def test_an_interval_over_seven_concepts_covers_nearly_as_often_as_it_says():
+    tables = np.random.default_rng(0).normal(size=(300, 1, 7))
+    ends = [crossed_interval([x], np.mean, Draws(n, 300), "") for n, x in enumerate(tables)]
+    assert 0.915 < np.mean([low < 0 < high for low, high in ends]) < 0.98
 
 
 def test_a_test_that_cannot_reach_its_level_has_no_p():

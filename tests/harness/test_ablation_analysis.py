@@ -1,17 +1,21 @@
 import io
 from dataclasses import asdict, replace
+from itertools import product
 
 import numpy as np
 import pytest
 
 from analyses import extract, load_model
 from analyses.ablation import damage, each_layer, suppression
+from analyses.caz import profile
 from analyses.caz.directions import difference_of_means
 from analyses.checkpoint import describe
 from harness.analysis import Shown
 from harness.builtin.ablation import Ablation
 from harness.builtin.ablation.compute import CONTROL
 from harness.builtin.caz import Caz
+from harness.builtin.caz.activations import joined
+from harness.builtin.caz.case import detector
 from harness.data.samples import Corpus, Document, Pair
 from harness.study import ConceptSpec, CorpusSpec
 from prereg.attempt import Findings
@@ -22,7 +26,8 @@ from tests.support.models import save_tiny
 
 LAYERS = 12
 CAZ = Caz(bootstrap=20, permutations=20, held_out=0.4, valley=0, handoff_threshold=0.5)
-ABLATION = Ablation(documents=2, random_directions=3)
+ABLATION = Ablation(documents=2, random_directions=3, draws=99)
+CASES = list(product(["gemma4", "gpt2"], ["first", "second"]))
 DOCUMENTS = [Document(list(range(10 + n, 22 + n)), str(n)) for n in range(3)]
 
 
@@ -83,22 +88,44 @@ def test_directions_are_fitted_on_some_topics_and_judged_on_the_others(study):
         found = np.array(result.curves[f"gemma4.first.{name}"], float)
         np.testing.assert_allclose(found, curve, atol=1e-4)
     best = np.argmax(expected.behavioural / damages) + 1
-    assert result.shared["best_layer"]["gemma4"]["first"] == best
+    assert result.measures["gemma4.first.best_layer"] == best
 
 
-def test_the_gentle_regions_are_those_that_caz_reports(study):
+def test_peaks_and_gentle_regions_are_those_of_the_training_topics(study):
     context, _, result = study
-    reported = [
-        (row["model"], row["concept"], row["peak"])
-        for row in context.results["caz"].tables["regions"]
-        if row["strength"] == "gentle" and row["concept"] != "few"
-    ]
+    caz, expected, moved = context.results["caz"], [], []
+    for model, concept in CASES:
+        classes = joined(caz.shared["activations"][model][concept])
+        found = profile(*(x[~caz.shared["held_out"][concept]] for x in classes), detector(CAZ))
+        assert result.measures[f"{model}.{concept}.peak_layer"] == found.peak
+        expected += [(model, concept, r.peak) for r in found.regions if r.strength == "gentle"]
+        moved.append([r.peak for r in found.regions] != caz.measures[f"{model}.{concept}.peaks"])
     rows = result.tables["gentle_regions"]
-    assert reported
-    assert [(row["model"], row["concept"], row["peak"]) for row in rows] == reported
+    assert expected
+    assert any(moved)
+    assert [(row["model"], row["concept"], row["peak"]) for row in rows] == expected
     for row in rows:
         sweep = result.curves[f"{row['model']}.{row['concept']}.geometric"]
         assert row["suppression"] == sweep[row["peak"] - 1]
+    chances = [1 / (row["far_layers"] + 1) for row in rows if row["far_layers"]]
+    assert result.measures["gentle_chance_share"] == pytest.approx(np.mean(chances))
+
+
+def test_best_layers_meet_the_zones_of_untuned_models(study):
+    context, _, result = study
+    zones = {
+        f"{model}.{concept}.zone_{end}": layer
+        for model, concept in CASES
+        for end, layer in [("start", 1), ("end", 13 if model == "gpt2" else 2)]
+    }
+    caz = context.results["caz"]
+    context = replace(context, results={"caz": replace(caz, measures=caz.measures | zones)})
+    inside = [result.measures[f"gpt2.{concept}.best_layer"] > 1 for concept in ("first", "second")]
+    both = ABLATION.run(context).measures
+    assert (both["optimum.cases"], both["optimum.inside"]) == (4, sum(inside) / 4)
+    tuned = context.models["gemma4"].model_copy(update={"base": "gpt2"})
+    one = ABLATION.run(replace(context, models=context.models | {"gemma4": tuned})).measures
+    assert (one["optimum.cases"], one["optimum.inside"]) == (2, sum(inside) / 2)
 
 
 def test_handoff_preferences_add_up_by_attention_type(study):
@@ -117,13 +144,23 @@ def test_with_fewer_than_five_topics_nothing_is_defined(study):
     assert {value for name, value in study[2].measures.items() if ".few." in name} == {None}
 
 
-def test_a_second_run_computes_nothing_even_on_fewer_models(study):
+def test_a_second_run_computes_nothing_and_fewer_models_only_their_summary(study):
     context, engine, result = study
     computed = engine.computed
-    fewer = replace(context, models={"gpt2": context.models["gpt2"]})
-    again = ABLATION.model_copy(update={"models": ["gpt2"]}).run(fewer)
+    assert ABLATION.run(context).measures == result.measures
     assert engine.computed == computed
-    assert again.shared["best_layer"] == {"gpt2": result.shared["best_layer"]["gpt2"]}
+    fewer = replace(context, models={"gpt2": context.models["gpt2"]})
+    again = ABLATION.model_copy(update={"models": ["gpt2"], "draws": 50}).run(fewer)
+    assert engine.computed == computed + 1
+    assert again.curves["gpt2.first.damage"] == result.curves["gpt2.first.damage"]
+
+
+def test_a_new_version_of_the_detector_ablates_again(study, monkeypatch):
+    context, engine, _ = study
+    computed = engine.computed
+    monkeypatch.setattr(Caz, "version", Caz.version + 1)
+    ABLATION.run(context)
+    assert engine.computed == computed + len(CASES)
 
 
 def test_the_control_fails_if_texts_and_activations_do_not_belong_together(study):

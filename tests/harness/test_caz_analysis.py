@@ -7,11 +7,12 @@ import analyses
 from analyses.errors import BadInput
 from harness.analysis import Shown
 from harness.builtin.caz import Caz, activations
+from harness.builtin.caz.case import profile_case
 from harness.builtin.caz.maps import peak_windows
 from harness.report.figures import pictures
 from harness.study import ConceptSpec
 from prereg.attempt import Findings
-from tests.support.concepts import pairs_about, scope_of, sealed_model
+from tests.support.concepts import pairs_about, planted_classes, scope_of, sealed_model
 from tests.support.context import context_in, local_weights
 from tests.support.models import save_tiny
 
@@ -66,6 +67,23 @@ def test_saved_directions_never_saw_the_held_out_topics(tmp_path, folder):
     saved = result.artifacts["m/joy/directions.safetensors"]
     np.testing.assert_allclose(saved["difference_of_means"], expected, atol=1e-4)
     assert saved["delta_pca"].shape == saved["windowed_pca"].shape == (32,)
+
+
+def test_the_held_out_topics_do_not_choose_the_layers_of_saved_directions():
+    held_out, names = np.arange(60) >= 40, ("peak", "handoff", "delta_pca", "windowed_pca")
+    caz = Caz(bootstrap=20, permutations=20, handoff_threshold=None)
+
+    def saved(late):
+        a, b = planted_classes([1, 4, 1, 2, 3.3, 1])
+        a[held_out, 4, 0] += late
+        chunks = [{"positive": a, "negative": b}]
+        return profile_case(None, caz, chunks, "joy", list(range(60)), held_out, seed=0)
+
+    plain, moved = saved(0), saved(6)
+    assert (plain["measures"]["peak"], moved["measures"]["peak"]) == (2, 5)
+    assert plain["layers"] == moved["layers"] == {"peak": 2, "handoff": 4, "start": 1, "end": 3}
+    for name in names:
+        np.testing.assert_array_equal(plain[name], moved[name])
 
 
 def test_with_four_topics_only_point_measures_are_defined(tmp_path, folder):

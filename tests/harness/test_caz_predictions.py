@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.builtin.ablation import measures as ablation
 from harness.builtin.panel import Panel
 from harness.config.compose import load_study
 from harness.workspace import Workspace
@@ -31,13 +32,16 @@ def workspace(tmp_path_factory):
 @pytest.fixture(scope="module")
 def plan(workspace):
     analysis = {"parameters": {}, "version": 1, "reads": [], "needs": [], "models": []}
+    analyses = {"ablation": analysis, "panel": analysis}
     predictions = load_study(workspace, "caz").predictions
-    return plan_of("True", predictions=predictions, analyses={"panel": analysis})
+    return plan_of("True", predictions=predictions, analyses=analyses)
 
 
 def verdict(plan, name, **changes):
     measures = {
-        f"panel.{topic}.{measure}": changes.get(measure, value)
+        f"{'ablation' if topic == 'optimum' else 'panel'}.{topic}.{measure}": changes.get(
+            measure, value
+        )
         for topic, values in PAPER.items()
         for measure, value in values.items()
     }
@@ -88,17 +92,18 @@ def test_each_rule_can_go_every_way(plan, name, changes, expected):
     assert verdict(plan, name, **changes).verdict == expected
 
 
-def test_the_rules_read_measures_that_the_panel_declares(plan):
-    declared = Panel(ablation=True).measures(scope_of(["a"], ["c"]))
-    read = set().union(*(reads(plan, name) for name in plan.predictions))
-    assert read <= {f"panel.{measure.name}" for measure in declared}
+def test_p1_reads_the_ablation_and_no_other_rule_rests_on_it(plan, workspace):
+    scope, panel = scope_of(["a"], ["c"]), Panel(**load_study(workspace, "caz").analyses["panel"])
+    assert reads(plan, "P1") <= {f"ablation.{one.name}" for one in ablation.declared(scope)}
+    read = set().union(*(reads(plan, name) for name in plan.predictions if name != "P1"))
+    assert read <= {f"panel.{measure.name}" for measure in panel.measures(scope)}
+    assert panel.needs() == ("caz",)
 
 
 @pytest.mark.parametrize("name", ["caz", "caz_paper", "gemma4_caz"])
 def test_one_override_moves_all_concepts(workspace, name):
     study = load_study(workspace, name, ["vars.rosetta=my/pairs"])
     assert [concept.path for concept in study.concepts.values()] == ["my/pairs"] * 7
-    assert study.analyses["panel"] == {"ablation": True}
     assert {model.base for model in study.models.values()} <= {None, *study.models}
     assert set(study.analyses["ablation"].get("models", [])) <= set(study.models)
 

@@ -6,7 +6,7 @@ from scipy.stats import spearmanr
 
 import analyses
 from analyses import panel
-from harness.analysis import Result, Shown
+from harness.analysis import Shown
 from harness.builtin.caz import Caz
 from harness.builtin.panel import Panel
 from harness.report.figures import pictures
@@ -30,7 +30,7 @@ MODELS = {
     "narrow": ("llama", 8, 16, 3, None),
 }
 UNTUNED = ["a", "a_twin", "b", "narrow"]
-PANEL = Panel(ablation=True, draws=99, refits=20)
+PANEL = Panel(draws=99, refits=20)
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +43,7 @@ def study(tmp_path_factory):
     fields = {"models": models, "weights": weights, "concepts": CONCEPTS, "pairs": pairs}
     with context_in(root, **fields) as (context, engine):
         caz = Caz(bootstrap=20, permutations=20, prominence=0, valley=0).run(context)
-        ablation = Result(shared={"best_layer": {"b": dict.fromkeys(CONCEPTS, 3) | {"joy": None}}})
-        context = replace(context, results={"caz": caz, "ablation": ablation})
+        context = replace(context, results={"caz": caz})
         yield context, engine, PANEL.run(context).measures
 
 
@@ -75,8 +74,6 @@ def test_the_tests_read_the_untuned_models_profiles(study):
     rho = spearmanr(widths, range(5), nan_policy="omit").statistic
     assert measures["abstraction.rho"] == pytest.approx(rho)
     assert measures["families.count"] == 2
-    (zones,) = table(context, "zone_start", ["b"])
-    assert measures["optimum.cases"] == sum(start is not None for start in zones[:3] + zones[4:])
 
 
 def test_only_equal_widths_of_different_families_are_rotated(study):

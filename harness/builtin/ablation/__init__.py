@@ -8,6 +8,7 @@ from pydantic import Field
 from harness.analysis import Analysis, Context, Cost, Drawing, Measure, Result, Scope, Shown
 from harness.builtin.ablation.measures import declared
 from harness.builtin.caz import Caz
+from harness.study import Replicates
 from prereg.errors import InputError
 
 
@@ -30,6 +31,10 @@ class Ablation(Analysis):
     """Past this depth a handoff is ablated at one layer, and not at three."""
     redundant: float = Field(0.8, gt=0)
     """The least persistence at which a concept's encoding counts as redundant."""
+    draws: Replicates = 9999
+    """How often the null of `optimum.p` turns the best layers."""
+    level: float = Field(0.05, gt=0, lt=1)
+    """`optimum.p` is undefined where it cannot fall below this."""
 
     def needs(self) -> Sequence[str]:
         return ("caz",)
@@ -53,7 +58,8 @@ class Ablation(Analysis):
         return run(self, context)
 
     def small(self) -> Self:
-        return self.model_copy(update={"pairs": 2, "documents": 1, "random_directions": 1})
+        sizes = {"pairs": 2, "documents": 1, "random_directions": 1, "draws": 99}
+        return self.model_copy(update=sizes)
 
     def cost(self, scope: Scope, model: str, pair_tokens: int) -> Cost:
         size = scope.models[model].resolved
@@ -80,9 +86,11 @@ class Ablation(Analysis):
             "(geometric) and of Jensen–Shannon divergence between the classes' mean next-token "
             "distributions (behavioural); damage is the mean KL divergence from the clean model on "
             f"up to {self.documents} unrelated documents. A gentle region was causal if its "
-            f"{self.effect} suppression beat {self.random_directions} random directions and the "
-            f"mean of layers at least {self.far} from any peak. Handoff, peak and PCA directions "
-            "were compared on equal numbers of ablated layers."
+            f"{self.effect} suppression beat {self.random_directions} random directions and "
+            f"every layer at least {self.far} from any peak. Handoff, peak and PCA directions "
+            "were compared on equal numbers of ablated layers. Regions, peaks and handoffs came "
+            "from the training topics. Best layers were tested against the velocity zones by "
+            f"turning them round whole models, and whole concepts, {self.draws} times each."
         )
 
     def figures(self, scope: Scope, shown: Shown) -> Iterable[Drawing]:

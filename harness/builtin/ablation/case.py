@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from analyses.ablation import Intervention, damage, each_layer, questions, suppression
 from analyses.caz import Profile, profile
-from analyses.caz.directions import difference_of_means
 from analyses.caz.metrics import Floats
 from analyses.errors import NonFinite, NonFiniteText
 from analyses.resampling import generator
@@ -40,19 +39,23 @@ def ablate_case(
     worker: Worker,
     ablation: Ablation,
     caz: Caz,
+    caz_version: int,
     chunks: Sequence[Stored],
     sample: Sample,
     concept: str,
     seed: int,
 ) -> Output:
-    """The case's `measures`, `curves`, rows of `gentle` regions, and one `control`."""
+    """The case's `measures`, `curves`, rows of `gentle` regions, and one `control`.
+
+    It reruns the detector on the fitted pairs, so `caz_version` is there to enter the unit's key.
+    """
     model, texts = worker.model, sample.texts
     classes = joined(chunks)
-    found = profile(*classes, detector(caz))
     positive, negative = (side[sample.fitted] for side in classes)
+    found = profile(positive, negative, detector(caz))
     region, settled = questions.compared_region(found, caz.handoff_threshold)
     contenders = questions.contenders(positive, negative, region, settled, ablation.deep)
-    sweep = each_layer(difference_of_means(positive, negative))
+    sweep = each_layer(found.directions)
     groups = {"sweep": sweep, **contenders, **_random_groups(found, ablation, concept, seed)}
 
     with _naming(
@@ -110,15 +113,16 @@ def _by_group(groups: Groups, values: Floats) -> Effects:
 
 def _gentle_rows(found: Profile, effects: Effects, far: int) -> Iterator[dict[str, Any]]:
     sweep = effects["sweep"]
-    baseline = questions.far_baseline(sweep, [region.peak for region in found.regions], far)
+    rivals = questions.far_layers(sweep, [region.peak for region in found.regions], far)
     for peak in _gentle_peaks(found):
         random = effects[f"random {peak}"]
         yield {
             "peak": peak,
             "suppression": sweep[peak - 1],
             "best_random": random.max(),
-            "far_layers": baseline,
-            "causal": questions.is_causal(sweep[peak - 1], random, baseline),
+            "far_layers": len(rivals),
+            "best_far": rivals.max() if rivals.size else np.nan,
+            "causal": questions.is_causal(sweep[peak - 1], random, rivals),
         }
 
 
@@ -130,6 +134,7 @@ def _sweep_measures(curves: Effects, peak: int, ablation: Ablation) -> dict[str,
         "best_depth": best and best / len(curves["damage"]),
         "best_behavioural": best and curves["behavioural"][best - 1],
         "best_damage": best and curves["damage"][best - 1],
+        "peak_layer": peak,
         "peak_geometric": curves["geometric"][peak - 1],
         "peak_behavioural": curves["behavioural"][peak - 1],
         "persistence": persistence,

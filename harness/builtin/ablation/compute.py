@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from analyses.ablation.questions import cohort_p
+from analyses.panel import Draws
 from analyses.resampling import generator
 from harness.analysis import Context, Result
 from harness.builtin.ablation import Ablation, caz_of
 from harness.builtin.ablation.case import Sample, ablate_case
 from harness.builtin.ablation.measures import declared
 from harness.builtin.caz.activations import Texts
+from harness.builtin.panel import untuned
+from harness.builtin.panel.cases import Cases
+from harness.builtin.panel.compute import statistic
 from harness.work.unit import Stored, Unit
 
 CONTROL = "clean passes reproduce the extracted activations"
@@ -32,13 +36,8 @@ def run(ablation: Ablation, context: Context) -> Result:
     for model in context.models:
         _add_model(result, model, context.concepts)
     _add_cohorts(result, context)
-    result.measures["gentle_causal_share"] = _share(
-        row["causal"] for row in result.tables["gentle_regions"]
-    )
-    result.shared["best_layer"] = {
-        model: {c: result.measures[f"{model}.{c}.best_layer"] for c in context.concepts}
-        for model in context.models
-    }
+    _add_gentle_shares(result)
+    _add_optimum(result, ablation, context)
     return result
 
 
@@ -55,8 +54,10 @@ def _unit(ablation: Ablation, context: Context, model: str, concept: str) -> Uni
     )
     documents = [one.token_ids for one in context.documents[model].eval[: ablation.documents]]
     inputs = {
-        "ablation": ablation.model_copy(update={"models": None}),
+        # What only the summaries read stays out of the key.
+        "ablation": ablation.model_copy(update={"models": None, "draws": 0, "level": 0.0}),
         "caz": caz_of(context).model_copy(update={"models": None}),
+        "caz_version": caz_of(context).version,
         "chunks": shared["activations"][model][concept],
         "sample": Sample(~held_out, rows, texts, documents),
         "concept": concept,
@@ -103,7 +104,31 @@ def _add_cohorts(result: Result, context: Context) -> None:
         result.tables["attention_types"].append(row)
 
 
-def _share(outcomes: Iterable[bool | None]) -> float | None:
+def _add_gentle_shares(result: Result) -> None:
+    tested = [row for row in result.tables["gentle_regions"] if row["causal"] is not None]
+    result.measures["gentle_causal_share"] = _share(row["causal"] for row in tested)
+    result.measures["gentle_chance_share"] = _share(1 / (row["far_layers"] + 1) for row in tested)
+
+
+def _add_optimum(result: Result, ablation: Ablation, context: Context) -> None:
+    """P1's statistic. In `panel` it would make every other prediction rest on this analysis."""
+    cases = Cases(context, untuned(context))
+    best = [
+        [result.measures[f"{m}.{c}.best_layer"] for c in context.concepts] for m in cases.models
+    ]
+    tables = np.array(best, float), cases.table("zone_start"), cases.table("zone_end")
+    arguments = [
+        *tables,
+        cases.sizes("layers"),
+        Draws(context.seed, ablation.draws, ablation.level),
+    ]
+    unit = Unit(statistic, ablation.version, {"name": "optimum", "arguments": arguments})
+    (stored,) = context.compute("Best layers against zones", [unit])
+    for name, value in stored["measures"].items():
+        result.measures[f"optimum.{name}"] = _defined(value)
+
+
+def _share(outcomes: Iterable[float | None]) -> float | None:
     known = [outcome for outcome in outcomes if outcome is not None]
     return sum(known) / len(known) if known else None
 

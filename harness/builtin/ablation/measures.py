@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.analysis import Measure, Scope
+from harness.builtin.panel import untuned
 
 CONTENDERS = {
     "handoff": "each layer's direction in the window around the handoff",
@@ -20,8 +21,14 @@ def declared(scope: Scope) -> Iterator[Measure]:
             for one in of_a_case(model.resolved.layers):
                 yield replace(one, name=f"{key}.{concept}.{one.name}")
         yield from (replace(one, name=f"{key}.{one.name}") for one in _of_a_model())
+    yield from _optimum(len(untuned(scope)) * len(scope.concepts))
     yield from (
         _share("gentle_causal_share", "The share of all tested gentle regions that are causal."),
+        _share(
+            "gentle_chance_share",
+            "The most that `gentle_causal_share` averages where no layer is special: the mean of "
+            "1 / (far layers + 1).",
+        ),
         _share("mha_handoff_share", "The share of MHA models that prefer the handoff."),
         _share("gqa_handoff_share", "The share of GQA models that prefer the handoff."),
         _share(
@@ -40,9 +47,10 @@ def of_a_case(layers: int) -> Iterator[Measure]:
         Measure("best_depth", "`best_layer` over the number of layers.", low=1 / layers, high=1),
         Measure("best_behavioural", "Behavioural suppression at `best_layer`.", low=0, high=1),
         Measure("best_damage", "Damage at `best_layer`, in nats.", low=0),
-        Measure("peak_geometric", "Geometric suppression at the CAZ peak, below L.", high=1),
-        Measure("peak_behavioural", "Behavioural suppression at the CAZ peak.", high=1),
-        Measure("persistence", "The median suppression after the CAZ peak over that at it."),
+        Measure("peak_layer", "The CAZ peak on the training topics.", "int", 1, layers),
+        Measure("peak_geometric", "Geometric suppression at `peak_layer`, below L.", high=1),
+        Measure("peak_behavioural", "Behavioural suppression at `peak_layer`.", high=1),
+        Measure("persistence", "The median suppression after `peak_layer` over that at it."),
         Measure("redundant", "Whether `persistence` reaches the threshold; sparse if not.", "bool"),
         Measure("gentle_tested", "How many gentle regions had both controls.", "int", 0, regions),
         Measure("gentle_causal", "How many of them beat both.", "int", 0, regions),
@@ -54,6 +62,15 @@ def of_a_case(layers: int) -> Iterator[Measure]:
     )
     for name, what in CONTENDERS.items():
         yield Measure(f"by_{name}", f"Suppression from ablating {what}.", high=1)
+
+
+def _optimum(cases: int) -> Iterator[Measure]:
+    meaning = "Cases with a best layer and a velocity zone, less tuned models whose base is here."
+    yield Measure("optimum.cases", meaning, "int", 0, cases)
+    yield _share("optimum.inside", "The share whose best layer is strictly inside the zone.")
+    yield _share("optimum.after", "The share whose best layer is the zone's last, or later.")
+    yield _share("optimum.chance", "The mean share of layers that are strictly inside a zone.")
+    yield _share("optimum.p", "p of `inside`, turning the best layers of whole models or concepts.")
 
 
 def _of_a_model() -> Iterator[Measure]:

@@ -41,6 +41,8 @@ class Caz(Analysis):
     """The share of topics that directions are evaluated on, and not fitted on."""
     bootstrap: Replicates = 1000
     """How often the topics are resampled."""
+    reach: int = Field(1, ge=0)
+    """A region survives in a replicate that has a peak within this many layers of its own."""
     permutations: Replicates = 1000
     """How often labels are swapped for the floor."""
 
@@ -80,9 +82,9 @@ class Caz(Analysis):
             f"{norm} the final norm. Separation, coherence, velocity and scored regions follow "
             f"Henry (2026), with a prominence floor of {100 * self.prominence:g}% and a valley "
             f"threshold of {100 * self.valley:g}% of the largest separation. Intervals come from "
-            f"{self.bootstrap} bootstrap replicates over topics, and the floor from "
-            f"{self.permutations} swaps of whole topics' labels. Probes were scored on "
-            f"{100 * self.held_out:g}% of the topics, and fitted on the rest."
+            f"{self.bootstrap} bootstrap replicates over topics, recentred on the estimate, and "
+            f"the floor from {self.permutations} swaps of whole topics' labels. Probes were scored "
+            f"on {100 * self.held_out:g}% of the topics, and fitted on the rest."
         )
 
     def figures(self, scope: Scope, shown: Shown) -> Iterable[Drawing]:

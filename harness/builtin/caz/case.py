@@ -36,7 +36,7 @@ def profile_case(
     classes = joined(chunks)
     found = profile(*classes, detector(caz))
     rng = generator(seed, "caz bootstrap", concept)
-    stable = stability(*classes, topics, caz.bootstrap, rng, detector(caz))
+    stable = stability(*classes, topics, caz.bootstrap, rng, detector(caz), caz.reach)
     rng = generator(seed, "caz floor", concept)
     floor = permutation_floor(*classes, topics, caz.permutations, rng)
 
@@ -60,7 +60,7 @@ def profile_case(
         "measures": measures,
         "curves": curves,
         "regions": _region_rows(found, stable),
-        **_directions(found, fitted, measures["handoff"]),
+        **_directions(found, fitted, caz),
     }
 
 
@@ -112,19 +112,24 @@ def _region_rows(found: Profile, stable: Stability | None) -> list[dict[str, Any
     return rows
 
 
-def _directions(found: Profile, fitted: Classes, handoff: int | None) -> dict[str, Any]:
-    """For steering. All but `all_pairs` and its cosines come from the fitted topics alone."""
-    by_layer = directions.difference_of_means(*fitted)
-    start, end = found.dominant.start, found.dominant.end
-    arrays = {
+def _directions(found: Profile, fitted: Classes, caz: Caz) -> dict[str, Any]:
+    """For steering. All but `all_pairs` and its cosines come from the fitted topics alone.
+
+    So do the `layers` that they are taken at, which can differ from the measures'.
+    """
+    own = profile(*fitted, detector(caz))
+    start, end = own.dominant.start, own.dominant.end
+    handoff = directions.handoff(own.directions, end, caz.handoff_threshold)
+    saved = {
         "all_pairs": found.directions,
         "layer_cosines": directions.layer_cosines(found.directions),
-        "difference_of_means": by_layer,
-        "peak": by_layer[found.peak - 1],
+        "difference_of_means": own.directions,
+        "layers": {"peak": own.peak, "handoff": handoff, "start": start, "end": end},
+        "peak": own.directions[own.peak - 1],
         "delta_pca": directions.delta_pca(*fitted, start, end),
         "windowed_pca": directions.windowed_pca(*fitted, start, end),
     }
-    return arrays | ({"handoff": by_layer[handoff - 1]} if handoff else {})
+    return saved | ({"handoff": own.directions[handoff - 1]} if handoff else {})
 
 
 def _embedding_separation(classes: Classes) -> float | None:

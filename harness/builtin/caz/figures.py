@@ -47,8 +47,8 @@ def _separation(cases: Cases, shown: Shown) -> Drawing:
     style.legend(figure, columns=3)
     caption = (
         "Separation by layer. The band and the peak's interval come from resampling topics, and "
-        "the floor from swapping their labels; all three need five topics. S is a length, so "
-        "noise raises it: with few topics the band lies mostly above the curve."
+        "the floor from swapping their labels; all three need five topics. The band shows the "
+        "spread of S. It need not hold the true S, since noise raises the whole curve."
     )
     return Drawing("separation", caption, figure)
 

@@ -1,7 +1,7 @@
-"""The `panel` analysis: CAZ profiles compared across models, with the statistics of P1 to P7."""
+"""The `panel` analysis: CAZ profiles compared across models, with the statistics of P2 to P7."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, field_validator
 
@@ -14,8 +14,8 @@ from prereg.errors import InputError
 class Panel(Analysis):
     """Ordering, width, decay, alignment, lexical peaks, family against scale, and tuning."""
 
-    ablation: bool = False
-    """Compare the `ablation` analysis's best layers with the velocity zones, for P1."""
+    version: ClassVar[int] = 2
+
     abstraction_scale: str | None = Field(None, min_length=1)
     """The outside scale that the concepts' `abstraction` ranks come from, if they do."""
     depths: list[Annotated[float, Field(gt=0, le=1)]] = Field([0.3, 0.5, 0.7], min_length=2)
@@ -35,7 +35,7 @@ class Panel(Analysis):
         return sorted(depths)
 
     def needs(self) -> Sequence[str]:
-        return ("caz", "ablation") if self.ablation else ("caz",)
+        return ("caz",)
 
     def measures(self, scope: Scope) -> Iterable[Measure]:
         if not untuned(scope):
@@ -44,7 +44,7 @@ class Panel(Analysis):
             words = [word.strip() for word in concept.words]
             if not all(words) or len(set(words)) < len(words):
                 raise InputError(f"concepts.{key}.words has an empty or a repeated word.")
-        return declared(scope, self.ablation, untuned(scope))
+        return declared(scope, untuned(scope))
 
     def run(self, context: Context) -> Result:
         from harness.builtin.panel.compute import run

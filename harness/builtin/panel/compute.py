@@ -1,4 +1,4 @@
-"""Runs the `panel` analysis: gathers tables from the other analyses, and tests them."""
+"""Runs the `panel` analysis: gathers tables from the `caz` analysis, and tests them."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -27,7 +27,7 @@ def run(panel: Panel, context: Context) -> Result:
 
     units = {
         prefix: Unit(statistic, panel.version, {"name": name, "arguments": [*arguments, draws]})
-        for prefix, name, arguments in _tests(panel, cases, clustering, excess)
+        for prefix, name, arguments in _tests(cases, clustering, excess)
     }
     units["alignment."] = Unit(
         pool_pairs, panel.version, {**_grouped(cases, pairs), "draws": draws}
@@ -60,15 +60,10 @@ def statistic(worker: Worker, name: str, arguments: list[Any]) -> Output:
 
 
 def _tests(
-    panel: Panel, cases: Cases, clustering: Floats, excess: Floats
+    cases: Cases, clustering: Floats, excess: Floats
 ) -> Iterator[tuple[str, str, list[Any]]]:
     """The prefix of each test's measures, the name of its function, and its data."""
     concepts, layers, decay = cases.context.concepts, cases.sizes("layers"), cases.table("decay")
-    if panel.ablation:
-        found = cases.context.results["ablation"].shared["best_layer"]
-        best = np.array([[found.get(m, {}).get(c) for c in concepts] for m in cases.models], float)
-        zones = [cases.table("zone_start"), cases.table("zone_end")]
-        yield "optimum.", "optimum", [best, *zones, layers]
     yield "ordering.", "ordering", [cases.table("peak_depth")]
     ranks = np.array([concept.abstraction for concept in concepts.values()], float)
     yield "abstraction.", "abstraction", [cases.table("zone_share"), ranks]

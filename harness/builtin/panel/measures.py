@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from harness.analysis import Measure, Scope
 
 
-def declared(scope: Scope, ablation: bool, untuned: Sequence[str]) -> Iterator[Measure]:
+def declared(scope: Scope, untuned: Sequence[str]) -> Iterator[Measure]:
     models, concepts = len(untuned), len(scope.concepts)
-    if ablation:
-        yield from _optimum(models * concepts)
     yield from _ordering(models, concepts)
     yield from _abstraction(concepts)
     yield from _decay(concepts)
@@ -30,14 +28,6 @@ def _share(name: str, meaning: str) -> Measure:
 
 def _signed(name: str, meaning: str, most: float = 1) -> Measure:
     return Measure(name, meaning, low=-most, high=most)
-
-
-def _optimum(cases: int) -> Iterator[Measure]:
-    yield _count("optimum.cases", "Cases with a best ablation layer and a velocity zone.", cases)
-    yield _share("optimum.inside", "The share whose best layer is strictly inside the zone.")
-    yield _share("optimum.after", "The share whose best layer is the zone's last, or later.")
-    yield _share("optimum.chance", "The mean share of layers that are strictly inside a zone.")
-    yield _share("optimum.p", "p of `inside`, turning the best layers of whole models or concepts.")
 
 
 def _ordering(models: int, concepts: int) -> Iterator[Measure]:
