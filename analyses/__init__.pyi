@@ -5,6 +5,7 @@ from . import errors as errors
 from . import jlens as jlens
 from . import miniature as miniature
 from . import panel as panel
+from . import products as products
 from . import resampling as resampling
 from . import seams as seams
 from .extraction import extract as extract
