@@ -7,9 +7,6 @@ from functools import cache
 
 from harness.work.unit import Weights
 
-WEIGHTS_SHARE = 0.7
-"""The part of a GPU that weights may fill. The rest is working memory."""
-
 
 def visible_gpus(device: str) -> list[str]:
     """Those that a run may use, as CUDA_VISIBLE_DEVICES names them. Naming one device uses it."""
@@ -28,6 +25,7 @@ def gpus_needed(weights: Weights) -> int:
 
     from analyses.checkpoint.files import opened
     from analyses.checkpoint.layout import skeleton
+    from analyses.memory import WEIGHTS_SHARE
 
     with opened(weights.location, weights.revision) as files:
         size = skeleton(files.config()).num_parameters() * getattr(torch, weights.dtype).itemsize

@@ -11,7 +11,6 @@ import analyses
 from analyses.errors import BadInput, NonFinite
 from harness.work.cache import Cache, Origin
 from harness.work.environment import fixed_threads
-from harness.work.gpus import WEIGHTS_SHARE
 from harness.work.keys import function_name
 from harness.work.unit import Stored, Unit, Weights, Worker
 
@@ -66,7 +65,7 @@ class Performer:
     def _worker(self, unit: Unit) -> Worker:
         import torch
 
-        from analyses.memory import default_budget
+        from analyses.memory import WEIGHTS_SHARE, default_budget
 
         device = self._setting.device
         if device == "auto":

@@ -1,6 +1,7 @@
 """The ray executor on real Ray nodes, all on loopback."""
 
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tests.support.context import quiet_engine
 from tests.support.executors import THREADS, gone, ray_cluster
 from tests.support.lab import Lab
 from tests.support.models import save_tiny
-from tests.support.units import until, waiting_at
+from tests.support.units import squares, until, waiting_at
 
 pytest.importorskip("ray")
 
@@ -45,7 +46,7 @@ def test_an_address_without_a_cluster_is_refused_at_once(tmp_path):
         deaf.bind(("127.0.0.1", 0))
         options = {"kind": "ray", "address": f"127.0.0.1:{deaf.getsockname()[1]}"}
         with quiet_engine(tmp_path, options) as engine, pytest.raises(WorkError, match="address"):
-            engine.compute("Work", units.squares(1))
+            engine.compute("Work", squares(1))
 
 
 def session_logs():
@@ -95,35 +96,36 @@ class Held(Analysis):
 
 
 def test_a_cluster_that_loses_a_node_gives_the_measures_of_a_local_run(tmp_path):
-    local = Lab.create(tmp_path / "local", save_tiny("llama", tmp_path / "model"))
-    local.write("study", STUDY)
-    (local.root / "held.py").write_text(HELD)
-    (local.root / "gate").mkdir()
-    local("freeze")
-    lab = local.copy(tmp_path / "cluster")
-    gate = lab.root / "gate"
-    (local.root / "gate" / "open").touch()
-    local("run", "executor.threads=1")
+    lab = Lab.create(tmp_path / "lab", save_tiny("llama", tmp_path / "model"))
+    lab.write("study", STUDY)
+    (lab.root / "held.py").write_text(HELD)
+    (gate := lab.root / "gate").mkdir()
+    lab("freeze")
+    frozen = lab.copy(tmp_path / "frozen")
+    (gate / "open").touch()
+    lab("run", "executor.threads=1")
+    # This process has imported the analysis from that path, so the second run takes its place.
+    local = Lab(lab.root.rename(tmp_path / "local"))
+    frozen.root.rename(lab.root)
 
-    with ray_cluster(nodes=2, cpus=1) as (cluster, nodes):
-        options = ["executor=ray", "executor.threads=1", f"executor.address={cluster.address}"]
-        driver = lab.spawn("run", "+exp=study", *options)
-        try:
-            until(lambda: len(waiting_at(gate)) == 2 or driver.poll() is not None)
-            busy = waiting_at(gate)
-            assert len(busy) == 2, driver.communicate()[0]
-            cluster.remove_node(nodes[0], allow_graceful=False)
-            until(lambda: sum(map(gone, busy)) == 1)
-            (gate / "open").touch()
-            shown = driver.communicate(timeout=300)[0]
-        finally:
-            driver.kill()
-    assert driver.returncode == 0, shown
+    with ray_cluster(nodes=2, cpus=1) as (cluster, nodes), ThreadPoolExecutor() as pool:
+        killing = pool.submit(kill_when_both_are_busy, cluster, nodes[0], gate)
+        lab("run", "executor=ray", "executor.threads=1", f"executor.address={cluster.address}")
+        killing.result()
     measures = lab.standing()["measures"]
     assert {name.partition(".")[0] for name in measures} == {"caz", "held", "jlens", "seams"}
     assert measures == local.standing()["measures"]
     assert stored_files(lab) == stored_files(local)
     lab("verify")
+
+
+def kill_when_both_are_busy(cluster, node, gate):
+    try:
+        until(lambda: len(waiting_at(gate)) == 2)
+        cluster.remove_node(node, allow_graceful=False)
+        until(lambda: sum(map(gone, waiting_at(gate))) == 1)
+    finally:
+        (gate / "open").touch()
 
 
 def stored_files(lab):
