@@ -44,7 +44,7 @@ def test_the_tolerance_of_bfloat16_still_rejects_the_same_position_estimator(dee
     [
         lambda j: j.mT,
         lambda j: j.roll(1, 0),
-        lambda j: j * 1.01,
+        lambda j: j * 1.02,
         lambda j: j.index_fill(1, torch.tensor(5), 0),
         lambda j: j.index_fill(0, torch.tensor(1), torch.nan),
     ],

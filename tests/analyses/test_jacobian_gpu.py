@@ -54,11 +54,9 @@ def test_shared_keys_and_values_cross_devices():
     model = tiny_model("gemma4", layers=6)
     expected = document_jacobians(model, IDS, method="autograd")
     names = {module: name for name, module in model.network.named_modules()}
-    places = {
-        name: 0
-        for name in model.network.state_dict()
-        if not name.startswith(names[model.decoder] + ".layers.")
-    }
+    parts = [*model.network.model.children(), *model.decoder.children(), model.head]
+    split = (model.decoder, model.decoder.layers)
+    places = {names[part]: 0 for part in parts if part not in split}
     places |= {names[block]: int(layer > 4) for layer, block in enumerate(model.blocks, 1)}
     dispatch_model(model.network, places)
     assert layer_errors(document_jacobians(model, IDS, method="fast"), expected).max() < 1e-4

@@ -1,5 +1,6 @@
 """Checks of a Jacobian that share no arithmetic with the fast route."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -12,9 +13,15 @@ from analyses.model import Model
 from analyses.resampling import generator
 
 _PROBES = 2
-_FLOAT32_TOLERANCE = 5e-3
-"""Most models agree to 1e-6. But Pythia's attention scores reach 1e5, and there autograd differs
-from itself by 8e-4 between two attention kernels."""
+
+
+def tolerance(dtype: torch.dtype, positions: int) -> float:
+    """The relative error that rounding can explain.
+
+    In float32 most models agree to 1e-6. But Pythia's attention scores reach 1e5: its error is up
+    to 7e-3 at one position, and 1e-3 in the mean of many, for autograd as for the fast route.
+    """
+    return max(0.005, 0.03 / math.sqrt(positions), 16 * torch.finfo(dtype).eps)
 
 
 class Oracle:
@@ -28,7 +35,7 @@ class Oracle:
         self.probes = torch.as_tensor(draws, dtype=torch.float32)
         # One copy of the document, as in the fast route, so that the forward pass rounds alike.
         self.expected = Copies(model, document, batch=1).rows(self.probes)
-        self.tolerance = max(_FLOAT32_TOLERANCE, 16 * torch.finfo(model.dtype).eps)
+        self.tolerance = tolerance(model.dtype, document.positions)
 
     def error(self, jacobians: Tensor) -> float:
         """The relative error of the worst layer; infinite if a Jacobian is not finite."""
