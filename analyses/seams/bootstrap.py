@@ -33,12 +33,18 @@ def replicate_ckas(
     weights /= weights.sum(1, keepdim=True)
     at_once, room = _allot(documents, root, memory or default_budget(root.device))
     layers = documents[0].shape[0]
-    # Made first: small results left among the passes' buffers would fragment the heap.
     ckas = root.new_empty(len(weights), layers, layers, dtype=torch.float64)
 
     def in_passes(replicates: int) -> None:
-        for rows in torch.arange(len(weights)).tensor_split(math.ceil(len(weights) / replicates)):
-            ckas[rows] = _one_pass(documents, weights[rows], root, at_once)
+        passes = torch.arange(len(weights)).tensor_split(math.ceil(len(weights) / replicates))
+        # All passes share these: freeing and making them anew would fragment the heap.
+        packed = root.new_empty(len(passes[0]), layers, Kernels(len(root), root.device).size)
+        means, held = (root.new_empty(n, *root.shape) for n in (len(packed), at_once))
+        for rows in passes:
+            size = len(rows)
+            ckas[rows] = _one_pass(
+                documents, weights[rows], root, packed[:size], means[:size], held
+            )
 
     shrinking(in_passes, min(room, len(weights)))
     return finite(ckas)
@@ -56,15 +62,18 @@ def _allot(documents: Sequence[Jacobians], root: Tensor, memory: int) -> tuple[i
 
 
 def _one_pass(
-    documents: Sequence[Jacobians], weights: Tensor, root: Tensor, at_once: int
+    documents: Sequence[Jacobians],
+    weights: Tensor,
+    root: Tensor,
+    packed: Tensor,
+    means: Tensor,
+    held: Tensor,
 ) -> Tensor:
-    layers, kernels = documents[0].shape[0], Kernels(len(root), root.device)
-    packed = root.new_empty(len(weights), layers, kernels.size)
-    means = root.new_empty(len(weights), *root.shape)
-    held = root.new_empty(at_once, *root.shape)
+    """The last three are buffers: for all kernels, one layer's means, and some documents' layer."""
+    kernels, at_once = Kernels(len(root), root.device), len(held)
     # R commutes with the mean, so it multiplies documents or means, whichever are fewer.
     whiten_first = len(documents) < len(weights)
-    for layer in range(layers):
+    for layer in range(packed.shape[1]):
         means.zero_()
         for start in range(0, len(documents), at_once):
             run = documents[start : start + at_once]
