@@ -3,8 +3,10 @@ import os
 import pytest
 from filelock import FileLock
 
+from harness.work.engine import Engine
 from tests.support.kills import survive
 from tests.support.lab import STUDY
+from tests.support.servers import MlflowServer
 
 
 def test_kills_lose_nothing(tmp_path, tiny_folder):
@@ -68,3 +70,27 @@ def test_pruning_the_cache_erases_no_evidence(lab):
     assert not list(lab.root.glob(".harness/cache/**/*.safetensors"))
     lab.record().rename(lab.root / "hidden")
     assert "can only be exploratory" in lab("freeze")
+
+
+def test_an_mlflow_server_that_stops_in_the_middle_of_a_run(tracked_lab, tmp_path, monkeypatch):
+    lab, server, compute = tracked_lab, MlflowServer(tmp_path / "server"), Engine.compute
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri)
+
+    def compute_and_stop_it(*arguments):
+        server.stop()
+        return compute(*arguments)
+
+    monkeypatch.setattr(Engine, "compute", compute_and_stop_it)
+    try:
+        server.start()
+        assert "Warning" not in lab("freeze")
+        assert "catches up" in lab("run")
+        assert lab.verdicts() == {"apart": "supported", "far": "not_supported"}
+        client = server.start()
+        assert "Warning" not in lab("status", exp=None)
+        (run,) = client.search_runs([client.get_experiment_by_name("study").experiment_id])
+        assert run.data.tags["verdict.far"] == "not_supported"
+        assert client.list_artifacts(run.info.run_id, "caz/tiny/mood")
+        lab("verify", "--mlflow")
+    finally:
+        server.stop()

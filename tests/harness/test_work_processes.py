@@ -62,8 +62,9 @@ def test_each_process_gets_as_many_gpus_as_its_model_needs(tmp_path, monkeypatch
 
 
 DRIVER = """
-import pathlib, sys
+import pathlib, signal, sys
 from tests.support import context, units
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
 root = pathlib.Path(sys.argv[1])
 with context.quiet_engine(root, {"workers": 2}) as engine:
     engine.compute("Work", [*units.squares(1), units.unit(units.wait_at, gate=str(root))])
