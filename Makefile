@@ -6,6 +6,7 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/python -m harness freeze +exp=quickstart
 	$(BIN)/python -m harness run +exp=quickstart
+	@echo "For that command and the others, first: source .venv/bin/activate"
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
