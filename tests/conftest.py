@@ -15,5 +15,5 @@ def shared():
     """The folder of public data and other people's values, beside the checkout."""
     folder = Path(__file__).parents[2] / "shared"
     if not folder.is_dir():
-        pytest.skip("needs the public data in ../shared")
+        pytest.skip("needs the public data in a folder `shared` beside the checkout")
     return folder

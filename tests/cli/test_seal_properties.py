@@ -19,7 +19,8 @@ STUDY = {
     "study": {"title": "A tiny study"},
     "models": {"tiny": {"name": "model"}},
     "concepts": {"mood": {"path": "mood.jsonl", "pairs": 8}},
-    "analyses": {"caz": {}},
+    "corpus": {"path": "pkg://data/articles.txt", "tokens": 24, "fit": 6, "eval": 2},
+    "analyses": {"caz": {}, "jlens": {}, "seams": {"min_size": [1, 1, 1]}},
     "predictions": {
         "apart": {
             "claim": "The classes are apart.",
@@ -39,6 +40,9 @@ SPELLINGS = [
     ("analyses.caz.models", ["tiny"]),
     ("predictions.apart.supported_if", RULE.replace(" > 1", ">1.0").replace(".tiny", "['tiny']")),
     ("predictions.apart.supported_if", f"({RULE.replace(' and ', ')   and (')})"),
+    ("corpus.unit", "article"),
+    ("analyses.jlens.skip_first", 16),
+    ("analyses.seams.sharp", 2.0),
     ("runtime.memory", "2GB"),
     ("tracking.uri", "http://127.0.0.1:1"),
     ("vars.unused", 3),
@@ -55,6 +59,12 @@ MEANINGS = {
     "analyses.caz.position": st.sampled_from(["mean", "first", 0]),
     "analyses.caz.final_norm": st.just(True),
     "analyses.caz.bootstrap": st.integers(20, 999),
+    "corpus.tokens": st.integers(25, 60),
+    "corpus.seed": st.integers(43, 10**6),
+    "corpus.unit": st.just("document"),
+    "analyses.jlens.skip_first": st.integers(0, 15),
+    "analyses.seams.min_size": st.just([1, 2, 1]),
+    "holm.family.members.first": st.just("caz.tiny.mood.probe_accuracy"),
     "predictions.apart.claim": st.text("abc é", min_size=1),
     "predictions.apart.exploratory": st.just(True),
     "predictions.apart.supported_if": st.sampled_from([">= 1 ", "> 1.0001 "]).map(

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import cycle, product
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from harness.analysis import Shown
 from harness.builtin.caz import Caz, activations
 from harness.builtin.caz.case import profile_case
 from harness.builtin.caz.maps import peak_windows
+from harness.dotted import under
 from harness.report.figures import pictures
 from harness.study import ConceptSpec
 from prereg.attempt import Findings
@@ -140,3 +142,21 @@ def test_figures_show_the_prediction_for_few_cases_and_for_many(tmp_path, folder
     drawn = pictures(QUICK.figures(scope_of(models, ["awe", "joy"]), shown))
     assert b"Predicted by late" in drawn[0].svg
     assert ("layer_cosines" in [picture.name for picture in drawn]) == (len(models) < 7)
+
+
+def test_a_panel_of_34_models_and_17_concepts_is_a_few_maps(tmp_path, folder):
+    result, _ = run(tmp_path, folder, {c: pairs_about(c) for c in ("awe", "joy", "woe")})
+    models, concepts = [f"model_{n:02}" for n in range(34)], [f"concept_{n:02}" for n in range(17)]
+    sources = dict(zip(product(models, concepts), cycle(["m.awe", "m.joy", "m.woe"])))
+
+    def spread(values):
+        cases = {source: under(source, values).items() for source in sources.values()}
+        return {f"{m}.{c}.{k}": v for (m, c), source in sources.items() for k, v in cases[source]}
+
+    curves = {k: [None if np.isnan(x) else x for x in v] for k, v in result.curves.items()}
+    shown = Shown(spread(result.measures), Findings(curves=spread(curves)), {})
+    drawings = list(QUICK.figures(scope_of(models, concepts), shown))
+    assert all(len(drawing.figure.axes) <= 18 for drawing in drawings)
+    drawn = b"".join(picture.svg for picture in pictures(drawings))
+    assert all(name.encode() in drawn for name in (*models, *concepts))
+    assert len(drawn) < 2**20
