@@ -14,13 +14,19 @@ _MOST_RAM = 4 * 2**30
 """Several workers, or a cluster's other jobs, may share the machine."""
 
 
+def resolve_device(device: str) -> str:
+    """What "auto" stands for on this machine. Any other name stays as it is."""
+    if device != "auto":
+        return device
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def default_budget(device: str | torch.device) -> int:
     """Bytes of working memory: a quarter of all that the device has, and at most 4 GiB of RAM.
 
     It does not follow what is free, because batch shapes decide the last bits of a result.
     """
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = resolve_device(str(device))
     if torch.device(device).type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory) // 4
     return min(_MOST_RAM, int(psutil.virtual_memory().total) // 4)

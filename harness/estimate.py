@@ -47,8 +47,9 @@ def estimates(prepared: Prepared) -> dict[str, Estimate]:
 def operations_per_second(device: str, dtype: str) -> float:
     import torch
 
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+    from analyses.memory import resolve_device
+
+    device = resolve_device(device)
     size = 1024 if device == "cpu" else 8192
     matrix = torch.ones(size, size, device=device, dtype=getattr(torch, dtype))
     timings = []

@@ -65,11 +65,9 @@ class Performer:
     def _worker(self, unit: Unit) -> Worker:
         import torch
 
-        from analyses.memory import WEIGHTS_SHARE, default_budget
+        from analyses.memory import WEIGHTS_SHARE, default_budget, resolve_device
 
-        device = self._setting.device
-        if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = resolve_device(self._setting.device)
         budget = default_budget(device)
         if unit.weights is None and device.startswith("cuda"):
             # It can have the room that weights would take.
