@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from harness.analysis import Drawing, Shown
 from harness.call import Call
+from harness.dotted import under
 from harness.planning.outline import Outline
 from harness.planning.prepare import Prepared
 from harness.report.figures import Picture, pictures
@@ -61,10 +61,5 @@ def track(call: Call, tracking: Tracking, attempt: int, artifacts: Mapping[str, 
 def _drawings(outline: Outline, plan: Plan, results: Results) -> Iterator[Drawing]:
     predicted = windows(plan)
     for key, analysis in outline.analyses.items():
-        shown = Shown(_own(key, results.measures), results.findings[key], _own(key, predicted))
+        shown = Shown(under(key, results.measures), results.findings[key], under(key, predicted))
         yield from analysis.figures(outline.scopes[key], shown)
-
-
-def _own(analysis: str, named: Mapping[str, Any]) -> dict[str, Any]:
-    prefix = f"{analysis}."
-    return {name.removeprefix(prefix): named[name] for name in named if name.startswith(prefix)}

@@ -1,10 +1,10 @@
 """What the `ablation` analysis measures. With fewer than five topics all of it is undefined."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from harness.analysis import Measure, Scope
 from harness.builtin.panel import untuned
+from harness.dotted import prefixed
 
 CONTENDERS = {
     "handoff": "each layer's direction in the window around the handoff",
@@ -18,9 +18,8 @@ CONTENDERS = {
 def declared(scope: Scope) -> Iterator[Measure]:
     for key, model in scope.models.items():
         for concept in scope.concepts:
-            for one in of_a_case(model.resolved.layers):
-                yield replace(one, name=f"{key}.{concept}.{one.name}")
-        yield from (replace(one, name=f"{key}.{one.name}") for one in _of_a_model())
+            yield from prefixed(f"{key}.{concept}", of_a_case(model.resolved.layers))
+        yield from prefixed(key, _of_a_model())
     yield from _optimum(len(untuned(scope)) * len(scope.concepts))
     yield from (
         _share("gentle_causal_share", "The share of all tested gentle regions that are causal."),

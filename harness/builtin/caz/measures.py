@@ -1,9 +1,9 @@
 """What the `caz` analysis measures."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from harness.analysis import Measure, Scope
+from harness.dotted import prefixed
 
 
 def declared(scope: Scope, embedding: bool) -> Iterator[Measure]:
@@ -11,7 +11,7 @@ def declared(scope: Scope, embedding: bool) -> Iterator[Measure]:
         layers = model.resolved.layers
         of_a_case = list(_of_a_case(layers, embedding))
         for concept in scope.concepts:
-            yield from (replace(one, name=f"{key}.{concept}.{one.name}") for one in of_a_case)
+            yield from prefixed(f"{key}.{concept}", of_a_case)
         if len(scope.concepts) > 1:
             meaning = "The layers at which regions of several concepts peak."
             yield Measure(f"{key}.shared_peaks", meaning, "layers", 1, layers)

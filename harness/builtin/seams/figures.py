@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,9 +10,8 @@ from matplotlib.figure import Figure
 
 from harness.analysis import Drawing, Shown
 from harness.builtin.jlens.figures import diagnostics
+from harness.dotted import under
 from harness.report import style
-
-T = TypeVar("T")
 
 SCHEMES = {"m_out_of_n": "m out of n", "by_article": "By article"}
 
@@ -50,8 +49,8 @@ class Subject:
 
 def drawings(shown: Shown) -> Iterator[Drawing]:
     for key, details in sorted(shown.findings.details.items()):
-        measures, curves = _under(key, shown.measures), _under(key, shown.findings.curves)
-        subject = Subject(key, measures, curves, _under(key, shown.windows), details)
+        measures, curves = under(key, shown.measures), under(key, shown.findings.curves)
+        subject = Subject(key, measures, curves, under(key, shown.windows), details)
         if "onset_frequency" in curves:
             yield _onsets(subject)
         yield _landscape(subject)
@@ -61,11 +60,6 @@ def drawings(shown: Shown) -> Iterator[Drawing]:
         if "diagnostics" in subject.details:
             yield diagnostics(key, subject.details["diagnostics"], measures["cuts"])
         yield _sharpness(subject)
-
-
-def _under(key: str, named: Mapping[str, T]) -> dict[str, T]:
-    prefix = f"{key}."
-    return {name.removeprefix(prefix): named[name] for name in named if name.startswith(prefix)}
 
 
 def _onsets(subject: Subject) -> Drawing:

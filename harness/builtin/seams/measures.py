@@ -1,10 +1,11 @@
 """What the `seams` analysis measures."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from harness.analysis import Measure, Scope
 from harness.builtin.seams import Seams
+from harness.dotted import prefixed
 
 CUTS = ("onset", "exit")
 SCHEMES = {"m_out_of_n": "when m out of n units are drawn", "by_article": "when articles are drawn"}
@@ -38,20 +39,16 @@ class Span:
 def declared(analysis: Seams, scope: Scope) -> Iterator[Measure]:
     for key, rows in analysis.lenses(scope).items():
         analysis.check_depth(f"the lens of models.{key}", rows)
-        yield from _under(key, _of_a_matrix(analysis, rows, scope.models[key].resolved.layers))
+        yield from prefixed(key, _of_a_matrix(analysis, rows, scope.models[key].resolved.layers))
         onset = _spans(analysis.min_size, rows)[0]
         yield onset.layer(f"{key}.onset_full_vocabulary", "The onset with every token admitted.")
         yield onset.layer(f"{key}.onset_float16", "The onset with the lens rounded to float16.")
         if analysis.resamples(scope, key):
-            yield from _under(key, _of_a_bootstrap(analysis, rows))
+            yield from prefixed(key, _of_a_bootstrap(analysis, rows))
     for key, matrix in sorted(analysis.published.items()):
         if matrix.layers:
             analysis.check_depth(f"analyses.seams.published.{key}", matrix.layers)
-        yield from _under(key, _of_a_matrix(analysis, matrix.layers, matrix.layers))
-
-
-def _under(prefix: str, measures: Iterable[Measure]) -> Iterator[Measure]:
-    return (replace(measure, name=f"{prefix}.{measure.name}") for measure in measures)
+        yield from prefixed(key, _of_a_matrix(analysis, matrix.layers, matrix.layers))
 
 
 def _spans(sizes: list[int], rows: int | None) -> list[Span]:
@@ -76,7 +73,7 @@ def _of_a_matrix(analysis: Seams, rows: int | None, layers: int | None) -> Itera
     yield spans[0].depth("null_onset", layers)
     yield from _of_a_segmentation(_any_cut(analysis.min_size, rows))
     for k, sizes in anatomies.items():
-        yield from _under(f"k{k}", _of_a_segmentation(_any_cut(sizes, rows)))
+        yield from prefixed(f"k{k}", _of_a_segmentation(_any_cut(sizes, rows)))
     for seam in sorted(set(analysis.predicted)):
         span = _any_cut(anatomies[analysis.predicted_blocks], rows)
         yield span.layer(f"L{seam}.cut", "The cut that is nearest to the predicted seam.")
