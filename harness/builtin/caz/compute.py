@@ -1,7 +1,7 @@
 """Runs the `caz` analysis: extraction, then one profile a model and concept."""
 
 from collections.abc import Mapping
-from itertools import islice, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from harness.analysis import Context, Result
 from harness.builtin.caz import FEW_CASES, Caz
 from harness.builtin.caz.activations import chunk_units
 from harness.builtin.caz.case import profile_case
+from harness.builtin.groups import compute_groups
 from harness.work.unit import Stored, Unit
 
 Case = tuple[str, str]
@@ -65,13 +66,12 @@ def _label(model: str, concept: str) -> str:
 
 def _extracted(caz: Caz, context: Context) -> dict[Case, list[Stored]]:
     units = {
-        (model, concept): list(
-            chunk_units(caz, context.weights[model], context.pairs[concept], _label(model, concept))
+        (model, concept): chunk_units(
+            caz, context.weights[model], context.pairs[concept], _label(model, concept)
         )
         for model, concept in product(context.models, context.concepts)
     }
-    stored = iter(context.compute("Activations", [one for some in units.values() for one in some]))
-    return {case: list(islice(stored, len(some))) for case, some in units.items()}
+    return compute_groups(context, "Activations", units)
 
 
 def _add_case(result: Result, case: Case, stored: Stored, chunks: list[Stored]) -> None:

@@ -1,13 +1,13 @@
 """Runs the `jlens` analysis: each stage's units, for all models at once."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from harness.analysis import Context, Result
+from harness.builtin.groups import compute_groups
 from harness.builtin.jlens import JLens, units
 from harness.work.unit import Output, Stored, Unit
 
@@ -26,20 +26,11 @@ class Fit:
     curves: dict[str, Any] = field(default_factory=dict)
 
 
-def compute_by_model(
-    context: Context, title: str, wanted: Mapping[str, Iterable[Unit]]
-) -> dict[str, list[Stored]]:
-    """In one call, so that a cluster works on all models at the same time."""
-    listed = {key: list(some) for key, some in wanted.items()}
-    results = iter(context.compute(title, [unit for some in listed.values() for unit in some]))
-    return {key: list(islice(results, len(some))) for key, some in listed.items()}
-
-
 def run(analysis: JLens, context: Context) -> Result:
     models = {key: _Units(analysis, context, key) for key in context.models}
 
     def stage(title: str, wanted: Callable[[_Units], Iterable[Unit]]) -> dict[str, list[Stored]]:
-        return compute_by_model(context, title, {key: wanted(models[key]) for key in models})
+        return compute_groups(context, title, {key: wanted(models[key]) for key in models})
 
     basics = stage("Vocabulary and perplexity", _Units.basics)
     documents = stage("Jacobians", _Units.jacobians)

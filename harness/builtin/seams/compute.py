@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from analyses import seams
 from analyses.resampling import MIN_UNITS, bootstrap_counts, generator
 from harness.analysis import Context, Result
-from harness.builtin.jlens.compute import Fit, compute_by_model
+from harness.builtin.groups import compute_groups
+from harness.builtin.jlens.compute import Fit
 from harness.builtin.seams import Seams, units
 from harness.builtin.seams.measures import declared
 from harness.builtin.seams.published import read_matrix
@@ -34,7 +35,7 @@ def run(analysis: Seams, context: Context) -> Result:
         key: [_unit(key, units.matrices, lens=fit.lens, vocabulary=fit.vocabulary)]
         for key, fit in fits.items()
     }
-    matrices = compute_by_model(context, "CKA", wanted)
+    matrices = compute_groups(context, "CKA", wanted)
     draws = _bootstrap(analysis, context, fits)
 
     # What is not measured below is undefined: too few units, or an anatomy that does not fit.
@@ -62,7 +63,7 @@ def _bootstrap(analysis: Seams, context: Context, fits: Mapping[str, Fit]) -> di
     resampled = {key: _counts(analysis, context, key) for key in fits if fits[key].documents}
     counts = {key: schemes for key, schemes in resampled.items() if schemes}
     wanted = {key: _replicate_units(key, fits[key], counts[key]) for key in counts}
-    runs = compute_by_model(context, "CKA bootstrap", wanted)
+    runs = compute_groups(context, "CKA bootstrap", wanted)
     anatomies = {key: analysis.anatomies(analysis.lenses(context)[key]) for key in counts}
     others = {key: list(counts[key])[1:] for key in counts}
     common = {"replicates": analysis.bootstrap, "min_size": analysis.min_size}
