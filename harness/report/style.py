@@ -30,6 +30,8 @@ INK, MUTED, FAINT = "#1b1f24", "#6a737d", "#d5dae0"
 SEQUENTIAL = "cividis"
 WIDTH = 8.0
 """Of every figure, in inches: the report's column."""
+ROW = 0.19
+"""The height of a labelled row, in inches."""
 
 _DASHES = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (10, 2)), (0, (2, 3)))
 _MARKERS = "os^Dv<>"
@@ -151,7 +153,7 @@ def heatmap(
     label: str,
     limits: tuple[float | None, float | None] = (None, None),
 ) -> AxesImage:
-    """A labelled matrix with its colour bar; None and NaN are blank. Allow 0.19 inches a row."""
+    """A labelled matrix with its colour bar; None and NaN are blank. Allow `ROW` for each row."""
     image = axes.imshow(np.array(values, float), aspect="auto", vmin=limits[0], vmax=limits[1])
     axes.set_yticks(range(len(rows)), rows)
     axes.set_xticks(range(len(columns)), columns, rotation=40, ha="right", rotation_mode="anchor")

@@ -20,8 +20,6 @@ CURVES = {
     "behavioural": "Behavioural suppression",
     "damage": "Damage (nats)",
 }
-ROW = 0.19
-"""Inches a row of a heatmap."""
 
 
 def drawings(ablation: Ablation, scope: Scope, shown: Shown) -> Iterator[Drawing]:
@@ -82,7 +80,7 @@ def _median_sweeps(scope: Scope, shown: Shown) -> Drawing:
 
 def _best_depths(scope: Scope, shown: Shown) -> Drawing:
     models, concepts = list(scope.models), list(scope.concepts)
-    figure, (axes,) = style.new_figure(height=1.2 + ROW * len(models))
+    figure, (axes,) = style.new_figure(height=1.2 + style.ROW * len(models))
     depths = [[shown.measures[f"{m}.{c}.best_depth"] for c in concepts] for m in models]
     style.heatmap(axes, depths, models, concepts, label="Depth λ / L", limits=(0, 1))
     caption = "The depth with the most behavioural suppression for its damage."

@@ -34,7 +34,7 @@ def maps(scope: Scope, shown: Shown) -> Iterator[Drawing]:
     yield Drawing("separation", "Separation against relative depth, a row for each model.", figure)
 
     for name, (label, limits) in SUMMARIES.items():
-        figure, (panel,) = style.new_figure(height=1.4 + 0.19 * len(models))
+        figure, (panel,) = style.new_figure(height=1.4 + style.ROW * len(models))
         values = [[shown.measures[f"{m}.{c}.{name}"] for c in concepts] for m in models]
         style.heatmap(panel, values, models, concepts, label=label, limits=limits)
         yield Drawing(name, f"{label}, by model and concept.", figure)

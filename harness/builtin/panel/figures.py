@@ -50,7 +50,9 @@ def _concepts(rows: Rows) -> Drawing:
     known = {
         name: title for name, title in BY_CONCEPT.items() if np.isfinite(_column(rows, name)).any()
     }
-    figure, axes = style.panels(list(known.values()), height=0.9 + 0.19 * len(rows), sharey=True)
+    figure, axes = style.panels(
+        list(known.values()), height=0.9 + style.ROW * len(rows), sharey=True
+    )
     for name, title in known.items():
         axes[title].plot(_column(rows, name), range(len(rows)), "o")
         axes[title].locator_params(axis="x", nbins=3)
@@ -85,7 +87,7 @@ def _models(rows: Rows, shown: Shown) -> Drawing:
 
 
 def _alignment(rows: Rows, shown: Shown) -> Drawing:
-    figure, (axes,) = style.new_figure(height=1.6 + 0.19 * len(rows))
+    figure, (axes,) = style.new_figure(height=1.6 + style.ROW * len(rows))
     for index, (name, label) in enumerate(BY_PAIR.items()):
         marks: dict[str, Any] = style.series(index, markers=True) | {
             "linestyle": "none",
