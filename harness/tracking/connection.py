@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -14,6 +14,7 @@ from mlflow import MlflowClient
 from sqlalchemy import URL
 
 from harness.tracking.location import artifact_root
+from harness.work.environment import variables
 from harness.workspace import Workspace
 
 _SETTINGS = {
@@ -44,16 +45,9 @@ def sqlite_uri(path: Path) -> str:
     return URL.create("sqlite", database=str(path.resolve())).render_as_string()
 
 
-@contextmanager
-def _by_default(settings: dict[str, str]) -> Iterator[None]:
+def _by_default(settings: dict[str, str]) -> AbstractContextManager[None]:
     """MLflow takes these from the environment alone. A user's own values win."""
-    added = {name: value for name, value in settings.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            del os.environ[name]
+    return variables({name: value for name, value in settings.items() if name not in os.environ})
 
 
 def _own_store(workspace: Workspace) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from harness.workspace import Workspace
+from harness.workspace import STATE, Workspace
 
 RUN, ARTIFACTS = "run.json", "artifacts"
 
@@ -31,7 +31,7 @@ def add(workspace: Workspace, run: str, artifacts: Mapping[str, Path | bytes]) -
 
 def pending(workspace: Workspace) -> list[Path]:
     """Oldest first."""
-    return sorted(workspace.root.glob(".harness/outbox/[0-9]*"))
+    return sorted(workspace.root.glob(f"{STATE}/outbox/[0-9]*"))
 
 
 def remove(parcel: Path) -> None:
