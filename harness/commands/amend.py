@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from harness.commands import Call
+from harness.call import Call
 from harness.commands.timestamp import stamp_if_configured
 from harness.publishing import refresh
 from harness.sealing import Draft

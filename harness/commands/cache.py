@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from harness.commands import Call
+from harness.call import Call
 from harness.config.validation import validate
 from harness.study import Runtime
 from harness.text import printable

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from harness.commands import Call
+from harness.call import Call
 from harness.estimate import disk_shortage, estimates, operations_per_second
 from harness.planning.glossary import glossary
 from harness.planning.outline import Outline

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from harness.commands import Call
+from harness.call import Call
 from prereg import export
 
 

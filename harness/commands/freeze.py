@@ -1,6 +1,6 @@
 """Seals a study. Freezing it again, unchanged, does nothing."""
 
-from harness.commands import Call
+from harness.call import Call
 from harness.commands.timestamp import stamp_if_configured
 from harness.publishing import refresh
 from harness.sealing import Draft, prepare_sealed

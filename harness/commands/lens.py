@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import analyses
-from harness.commands import Call
+from harness.call import Call
 from harness.data.locations import fetch
 from harness.planning.outline import naming, outline
 from harness.study import ModelSpec, Runtime, Study

@@ -1,6 +1,6 @@
 """Writes a study file to start from."""
 
-from harness.commands import Call
+from harness.call import Call
 from harness.config import PACKAGED
 from prereg.errors import InputError
 

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import analyses
 from harness import environment
-from harness.commands import Call
+from harness.call import Call
 from harness.planning.outline import Outline, naming, outline
 from harness.planning.prepare import prepare
 from harness.publishing import publish

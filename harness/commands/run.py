@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 
 from harness import environment, evidence, git
-from harness.commands import Call
+from harness.call import Call
 from harness.config.compose import sweep
 from harness.estimate import refuse_if_disk_is_short
 from harness.planning.prepare import Prepared

@@ -1,6 +1,6 @@
 """Shows a study's standing, or every study's, and lets MLflow catch up."""
 
-from harness.commands import Call
+from harness.call import Call
 from harness.report.terminal import print_verdicts
 from harness.tracking import mirror
 from prereg.errors import SealError

@@ -1,6 +1,6 @@
 """Has an outside authority sign the time at which a seal existed."""
 
-from harness.commands import Call
+from harness.call import Call
 from harness.publishing import refresh
 from harness.study import Study
 from prereg.errors import InputError

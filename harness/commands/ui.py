@@ -9,7 +9,7 @@ import time
 from argparse import ArgumentParser
 from contextlib import suppress
 
-from harness.commands import Call
+from harness.call import Call
 from harness.tracking import mirror, view
 from harness.tracking.location import artifact_root, explained, public, server
 from prereg.errors import InputError

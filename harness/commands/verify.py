@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from harness.commands import Call
+from harness.call import Call
 from harness.config import PACKAGED
 from harness.tracking import audit
 from harness.workspace import STATE, Workspace
