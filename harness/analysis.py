@@ -76,7 +76,7 @@ class Cost:
     operations: float = 0
     """Floating-point operations in matrix products."""
     memory: float = 0
-    """The least working memory in bytes, besides the weights."""
+    """Working memory in bytes, besides the weights."""
     disk: float = 0
 
 

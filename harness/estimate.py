@@ -8,12 +8,12 @@ from rich.filesize import decimal
 
 import analyses
 from harness.planning.prepare import Prepared
+from harness.study import BYTES
 from harness.work.cache import cache_of
 from harness.work.inventory import bytes_for
 from harness.workspace import Workspace
 from prereg.errors import InputError
 
-BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 EFFICIENCY = 0.6
 """The share of the matrix-product rate that a whole run is taken to reach."""
 

@@ -12,6 +12,7 @@ from prereg.prediction import Prediction
 Key = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", max_length=64)]
 Seed = Annotated[int, Field(ge=0, lt=2**53)]
 Replicates = Annotated[int, Field(ge=20, le=100_000)]
+BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 
 
 class ModelSpec(Frozen):

@@ -7,3 +7,15 @@ BUILTIN = {
     "jlens": "harness.builtin.jlens:JLens",
     "seams": "harness.builtin.seams:Seams",
 }
+
+POOLED = (
+    "abstraction",
+    "alignment",
+    "decay",
+    "families",
+    "lexical",
+    "optimum",
+    "ordering",
+    "tuning",
+)
+"""They stand where a model's key does in other measures' names, so no model may have that key."""

@@ -64,7 +64,7 @@ def _measures(outline: Outline) -> Table:
 
 def _costs(prepared: Prepared) -> Table:
     table = Table(
-        *("Model", "Time", "Least memory", "Disk"),
+        *("Model", "Time", "Memory", "Disk"),
         title="Estimates, with an empty cache",
         title_justify="left",
     )

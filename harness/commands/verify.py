@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from harness.call import Call
 from harness.config import PACKAGED
 from harness.tracking import audit
+from harness.tracking.location import server
 from harness.workspace import STATE, Workspace
 from prereg.errors import InputError, SealError
 from prereg.record import Record
@@ -80,6 +81,10 @@ def _verify_record(call: Call, record: Record) -> Standing:
 def _verify_study(call: Call) -> None:
     standing = _verify_record(call, call.record)
     tracking = call.tracking() if call.flags.mlflow else None
+    if tracking and not server(tracking):
+        raise InputError(
+            "--mlflow needs a server: set MLFLOW_TRACKING_URI, or tracking.uri=ADDRESS."
+        )
     if changed := audit.differences(call.workspace, standing, tracking):
         raise SealError("\n".join(changed))
     _compare_study_file(call, standing)

@@ -9,6 +9,7 @@ from pathlib import Path
 import analyses
 from analyses.errors import BadInput
 from harness.analysis import Analysis, Scope
+from harness.builtin import POOLED
 from harness.dotted import prefixed
 from harness.planning.declarations import covered_models, declare
 from harness.study import ModelSpec, Study
@@ -40,6 +41,8 @@ def outline(study: Study, root: Path, sealed: Plan | None = None) -> Outline:
     declared = declare(study, root)
     models, weights, pinned = {}, {}, sealed.models if sealed else {}
     for key, spec in sorted(study.models.items()):
+        if key in POOLED:
+            raise InputError(f"models.{key}: measures over all models have that name. Rename it.")
         if spec.base is not None and spec.base not in set(study.models) - {key}:
             nearest = suggestion(spec.base, set(study.models) - {key})
             raise InputError(f"models.{key}.base: {spec.base} is not another model.{nearest}")

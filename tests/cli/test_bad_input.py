@@ -30,6 +30,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         ("bootstrap: 20", "distance: 99999999999999999999", "99999999999999999999"),
         ("bootstrap: 20", "models: [tinny]", "Did you mean tiny?"),
         ("caz: {bootstrap: 20}", "seams: {}", "needs analyses.jlens"),
+        ("  tiny:", "  ordering:", "models.ordering: measures over all models"),
         ("pairs: 8", "pairs: 010", "base 8"),
         ("name: model", "name: model, revision: 1234e56", "Quote it"),
         ("pairs: 8", 'pairs: "${oc.env:HOME}"', "concepts.mood.pairs is sealed"),

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from harness.builtin import POOLED
 from harness.config import PACKAGED
 from harness.config.compose import load_study
 from harness.planning.declarations import declare
@@ -72,6 +73,11 @@ def test_check_lists_predictions_where_the_data_is_out_of_reach(tmp_path):
 
 def test_the_reference_is_what_the_code_declares():
     assert (ROOT / "docs/measures.md").read_text(encoding="utf-8") == reference.page()
+
+
+def test_no_model_can_take_the_name_of_a_group_of_measures():
+    page = (ROOT / "docs/measures.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| `\w+\.([a-z_]+)\.", page, re.MULTILINE)) == set(POOLED)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -48,6 +48,12 @@ def test_recomputing_is_no_way_to_peek(lab):
     assert "no results" in lab("verify", "--recompute", status=2)
 
 
+def test_a_check_that_cannot_be_made_is_refused_and_not_passed(lab):
+    lab("freeze")
+    assert "needs a server" in lab("verify", "--mlflow", status=2)
+    assert "need a workspace" in lab("verify", "--bundle", "x.zip", "--recompute", status=2)
+
+
 def test_a_verdict_edited_in_mlflow(tracked_lab):
     for command in "freeze", "run", "verify":
         tracked_lab(command)

@@ -192,6 +192,10 @@ def test_the_figures_show_windows_and_intervals(planted):
     for name in ("m-onset", "m-landscape"):
         labels = {text.get_text() for text in drawings[name].figure.legends[0].texts}
         assert {"Predicted by P", "Estimate and 95% stability interval"} <= labels
+    labels = {text.get_text() for text in drawings["m-sharpness"].figure.legends[0].texts}
+    predicted = planted.scope.analyses["seams"].predicted
+    assert predicted
+    assert {f"Predicted by the study: L{layer}" for layer in predicted} <= labels
     assert not planted.drawings("jlens")
     alone = replace(planted.scope, analyses={"jlens": LENS})
     [drawing] = LENS.figures(alone, Shown({}, planted.results.findings["jlens"], {}))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt, model_validator
 
 from harness.analysis import Analysis, Context, Cost, Drawing, Measure, Result, Scope, Shown
-from harness.study import Key
+from harness.study import BYTES, Key
 from prereg.canonical import Frozen
 from prereg.errors import InputError, suggestion
 
@@ -124,9 +124,11 @@ class JLens(Analysis):
         head, lens = size.vocabulary * size.width, 4 * size.layers * size.width**2
         fit = fitted * operations(size.layers, size.width, size.parameters - head, tokens)
         readouts = 2 * head * tokens * size.layers * self.diagnosed_documents(scope)
+        # The recorded forward pass, and the cotangents of the stream, keys and values in one sweep.
+        held = tokens * size.width * (60 * size.layers + 2.7 * size.width) if fitted else 0
         return Cost(
             operations=fit + readouts + 4 * head * size.width,
-            memory=2 * lens,
+            memory=max(2 * lens, held * BYTES[scope.models[model].dtype]),
             # Besides the documents: their mean, its file, and that file's copy in MLflow.
             disk=(fitted + 3) * lens,
         )

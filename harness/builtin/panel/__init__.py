@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, field_validator
 
-from harness.analysis import Analysis, Context, Drawing, Measure, Result, Scope, Shown
+from harness.analysis import Analysis, Context, Cost, Drawing, Measure, Result, Scope, Shown
 from harness.builtin.panel.measures import declared
 from harness.study import Replicates
 from prereg.errors import InputError
@@ -53,6 +53,14 @@ class Panel(Analysis):
 
     def small(self) -> Self:
         return self.model_copy(update={"draws": 99, "refits": 20})
+
+    def cost(self, scope: Scope, model: str, pair_tokens: int) -> Cost:
+        """The refits of alignment: half of those of each model of equal width, at most."""
+        size, concepts = scope.models[model].resolved, len(scope.concepts)
+        others = [scope.models[key].resolved for key in untuned(scope) if key != model]
+        depths = [min(size.layers, other.layers) for other in others if other.width == size.width]
+        decompositions = sum(22 * ((concepts - 1) * layers) ** 3 for layers in depths)
+        return Cost(operations=self.refits * concepts * decompositions)
 
     def method(self, scope: Scope) -> str:
         return (

@@ -165,4 +165,19 @@ def _sharpness(subject: Subject) -> Drawing:
     axes.axhline(subject.details["sharp"], color=style.VERMILION, ls="--", label="Sharp from here")
     axes.set(ylabel="Sharpness", ylim=(0, None))
     style.layer_axis(axes, len(subject.layers))
+    _mark_later_seams(axes, subject)
     return subject.drawing("sharpness", "how abruptly CKA changes at each layer.", figure)
+
+
+def _mark_later_seams(axes: Axes, subject: Subject) -> None:
+    """The predictions of the exit and of single seams, with their cuts' stability intervals."""
+    windows = dict(subject.windows.get("exit", {}))
+    estimates = {"exit_": subject.measures["exit"]} if windows else {}
+    for layer in subject.layers:
+        if f"L{layer}.cut" in subject.measures:
+            windows[f"the study: L{layer}"] = layer, layer
+            estimates[f"L{layer}."] = subject.measures[f"L{layer}.cut"]
+    style.draw_windows(axes, windows, pad=0.5)
+    for prefix, cut in estimates.items():
+        low, high = (subject.measures.get(prefix + end) for end in ("low", "high"))
+        style.draw_interval(axes, cut, low, high, at=0.93)
