@@ -27,6 +27,8 @@ def _explain(kind: type[BaseModel], problem: ErrorDetails, prefix: tuple[str, ..
     match problem["type"]:
         case "extra_forbidden":
             return f"{field} is not a known key.{suggestion(path[-1], _keys(kind, problem))}"
+        case "model_type" | "dict_type":
+            return f"{field} has to hold `key: value` lines, with a plain space after each colon."
         case "missing":
             return f"{field} is missing."
         case "string_type" if not isinstance(problem["input"], dict | list | None):

@@ -1,6 +1,7 @@
 """One message that names the cause, exit status 2, and no record."""
 
 import json
+import os
 
 import pytest
 import torch
@@ -31,6 +32,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         ("bootstrap: 20", "models: [tinny]", "Did you mean tiny?"),
         ("caz: {bootstrap: 20}", "seams: {}", "needs analyses.jlens"),
         ("  tiny:", "  ordering:", "models.ordering: measures over all models"),
+        ("title: A", "title:\u00a0A", "study has to hold `key: value`"),
         ("pairs: 8", "pairs: 010", "base 8"),
         ("name: model", "name: model, revision: 1234e56", "Quote it"),
         ("pairs: 8", 'pairs: "${oc.env:HOME}"', "concepts.mood.pairs is sealed"),
@@ -108,3 +110,9 @@ def test_the_real_process_prints_no_traceback(lab):
     assert process.returncode == 2
     assert printed.startswith("Error: ")
     assert len(printed.splitlines()) == 1
+
+
+def test_a_terminal_that_cannot_show_the_verdicts_signs(finished):
+    process = finished.spawn("status", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "Not supported" in process.communicate()[0]
+    assert process.returncode == 0
