@@ -46,8 +46,7 @@ class Call:
         from harness.config.compose import load_study
 
         if overrides is None:
-            seals = self.record.standing().seals
-            overrides = self.overrides_under(seals[-1] if seals else None)
+            overrides = self.overrides_under(self.record.standing().latest)
         remembered = set(overrides) - set(self.overrides)
         return load_study(self.workspace, self.name, overrides, remembered)
 

@@ -72,7 +72,10 @@ def _decide(standing: Standing) -> None:
             continue
         seal = _find_seal(standing, attempt.start.plan)
         first = seal.attempt or attempt
-        attempt.verdicts = judge(seal.plan, attempt.results, _doubt(seal, first))
+        if attempt is seal.attempt:
+            attempt.verdicts = seal.verdicts
+        else:
+            attempt.verdicts = judge(seal.plan, attempt.results, _doubt(seal, first))
         if attempt is standing.attempt:
             attempt.role = "deciding"
         else:

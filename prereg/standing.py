@@ -63,6 +63,11 @@ class Standing:
         return next((seal for seal in reversed(self.seals) if not seal.after_results), None)
 
     @property
+    def latest(self) -> Seal | None:
+        """The one that the study file has to match, whether or not it stands."""
+        return self.seals[-1] if self.seals else None
+
+    @property
     def late_amendments(self) -> list[Seal]:
         """Their verdicts are exploratory, and go beside the standing ones."""
         return [seal for seal in self.seals if seal.after_results]

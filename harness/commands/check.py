@@ -24,19 +24,19 @@ MOST_LISTED = 200
 
 def main(call: Call) -> None:
     study = call.study()
-    seals = verify(call.record).seals
+    seal = verify(call.record).latest
     call.say(study.study.title, style="bold")
     # First, because the rest needs models and data that may be out of reach.
     call.say("\n".join(_predictions(study)))
-    draft = Draft(call, study, seals[-1] if seals else None)
+    draft = Draft(call, study, seal)
     call.console.print(_measures(draft.outline))
     call.console.print(_costs(draft.prepared))
     if shortage := disk_shortage(draft.prepared, call.workspace):
         call.warn(shortage)
-    if seals and not draft.changes():
+    if seal and not draft.changes():
         call.say(f"{call.name} is valid, and matches its seal.")
         return
-    if seals:
+    if seal:
         call.warn(f"It differs from its seal (sealed → now):\n{listing(draft.changes())}")
     draft.warn_of_exposure()
     call.say(f"{call.name} is valid.")

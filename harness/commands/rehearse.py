@@ -23,9 +23,9 @@ PAIRS, TOKENS, FIT, EVAL = 12, 48, 8, 2
 
 
 def main(call: Call) -> None:
-    seals = call.record.standing().seals
+    seal = call.record.standing().latest
     # Prepared at full size first, so that all of the data is checked.
-    real = Draft(call, call.study(), seals[-1] if seals else None).prepared
+    real = Draft(call, call.study(), seal).prepared
     if published := [key for key, one in real.plan.analyses.items() if one.is_published]:
         raise InputError(f"analyses.{published[0]} reads a real result, which has no miniature.")
     root = call.workspace.root

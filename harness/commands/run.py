@@ -40,14 +40,13 @@ def main(call: Call) -> None:
         if not call.flags.exploratory:
             _run_sealed(call, standing)
             return
-        last = standing.seals[-1] if standing.seals else None
-        overrides = call.overrides_under(last)
+        overrides = call.overrides_under(standing.latest)
         jobs = list(sweep(overrides)) if call.flags.multirun else [overrides]
         # A mistake in the last job should show before the first one runs.
         for job, study in [(job, call.study(job)) for job in jobs]:
             if call.flags.multirun:
                 call.say(" ".join(job), style="bold")
-            _attempt(call, Draft(call, study, last).prepared_to_explore(), None)
+            _attempt(call, Draft(call, study, standing.latest).prepared_to_explore(), None)
 
 
 def _run_sealed(call: Call, standing: Standing) -> None:

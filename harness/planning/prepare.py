@@ -15,7 +15,6 @@ from harness.planning.declarations import all_needs, parameters
 from harness.planning.outline import Outline, naming
 from harness.study import ConceptSpec, CorpusSpec
 from harness.work.storage import checksum
-from prereg import holm
 from prereg.errors import InputError
 from prereg.items import Items
 from prereg.ledger import sha256
@@ -66,8 +65,7 @@ def bare_plan(outline: Outline) -> Plan:
 
 def rule_warnings(outline: Outline) -> list[str]:
     """Raises `InputError` for a rule that cannot be sealed."""
-    plan = bare_plan(outline)
-    return lint(plan, outline.measures | {measure.name: measure for measure in holm.measures(plan)})
+    return lint(bare_plan(outline), outline.measures)
 
 
 def prepare(
